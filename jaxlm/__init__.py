@@ -1,0 +1,1 @@
+"""Bayesian n-gram language models."""

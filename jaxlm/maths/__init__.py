@@ -1,0 +1,1 @@
+"""The mathematics, in JAX and NumPyro. It knows nothing of models, text or files."""
