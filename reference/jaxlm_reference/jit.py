@@ -1,0 +1,72 @@
+"""How the sampler is compiled. With NUMBA_DISABLE_JIT=1 both decorators leave plain Python.
+
+Compiled code never allocates: its owner hands it every array. That lets us turn off Numba's reference
+counting, which otherwise costs more than seating a customer.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+import xxhash
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic, overload, register_jitable
+
+from jaxlm_reference.records import Array
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS = {"_nrt": False, "error_model": "numpy"}
+
+
+@functools.cache
+def _source_digest() -> str:
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    return xxhash.xxh32_hexdigest(b"".join(path.read_bytes() for path in sources))
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. It releases the GIL and is cached on disk."""
+    # Numba's cache misses edits to helpers in other files, so the cache's name covers them all.
+    function.__qualname__ += f"_{_source_digest()}"
+    compiled = numba.njit(nogil=True, forceinline=False, **_OPTIONS)(function)
+    if compiled is not function:
+        with contextlib.suppress(RuntimeError):  # no cache folder is writable
+            compiled.enable_caching()
+    return cast(Function, compiled)
+
+
+def inline(function: Function) -> Function:
+    """Compile a helper into each kernel that calls it. Called from Python, it runs interpreted."""
+    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+def record(*fields: str) -> np.dtype[Any]:
+    """A row of named 32-bit integers, read as `rows[i].name` both compiled and interpreted."""
+    return np.dtype((np.record, [(field, np.int32) for field in fields]))
+
+
+def prefetch(array: Array, position: int) -> None:
+    """Hint that `array[position]` is needed soon. It has no other effect, even out of bounds."""
+
+
+@intrinsic
+def _llvm_prefetch(_: Any, array: Any, position: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [address, *map(cgutils.int32_t, (0, 3, 1))])  # read, keep cached, data
+
+    return numba.void(array, numba.int64), generate
+
+
+@overload(prefetch, jit_options={"forceinline": True, **_OPTIONS})
+def _compiled_prefetch(array, position):  # type: ignore[no-untyped-def]
+    return lambda array, position: _llvm_prefetch(array, position)

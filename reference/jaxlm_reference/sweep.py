@@ -1,0 +1,84 @@
+"""Seat a text's customers, and Gibbs-sample their tables. Nodes here are in level order."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlm_reference.index import ROOT
+from jaxlm_reference.jit import kernel, prefetch
+from jaxlm_reference.records import Array
+from jaxlm_reference.seating import Seating, add_customer, remove_customer
+
+
+class Visits(NamedTuple):
+    """Dishes, and how many customers to handle at each."""
+
+    dish: Array  # (visits,) int32, ascending
+    customers: Array  # (visits,) int32
+
+
+def visits_of(customers: Array) -> Visits:
+    dish = np.flatnonzero(customers).astype(np.int32)
+    return Visits(dish, customers[dish])
+
+
+def tally(dishes: Array, nodes: int) -> Array:
+    """How many of these customers each node has."""
+    customers = np.zeros(nodes, np.int32)
+    np.add.at(customers, dishes, np.int32(1))
+    return customers
+
+
+@kernel
+def _add_to_suffixes(grams: Array, counts: Array) -> None:
+    for node in range(len(counts) - 1, ROOT, -1):
+        counts[grams[node].suffix] += counts[node]
+
+
+def occurrences_of(grams: Array, customers: Array) -> Array:
+    """How often each n-gram is predicted in the text: the most customers that its dish can have."""
+    occurrences = customers.copy()
+    _add_to_suffixes(grams, occurrences)
+    return occurrences
+
+
+@kernel
+def _pass_up(grams: Array, occurrences: Array, customers: Array) -> None:
+    for node in range(len(customers) - 1, ROOT, -1):
+        if occurrences[node] == 1 and grams[node].suffix != ROOT:
+            customers[grams[node].suffix] += customers[node]
+            customers[node] = 0
+
+
+def plan_sweep(grams: Array, customers: Array) -> Visits:
+    """One reseating for each token.
+
+    The only customer of a dish must close its table and open it again, which just reseats a customer of the
+    parent. So that visit goes straight to the parent.
+    """
+    planned = customers.copy()
+    _pass_up(grams, occurrences_of(grams, customers), planned)
+    return visits_of(planned)
+
+
+@kernel
+def seat(seating: Seating, customers: Array) -> None:
+    """Add `customers[dish]` customers at every dish."""
+    for dish in range(len(customers)):
+        for _ in range(customers[dish]):
+            add_customer(seating, dish)
+
+
+@kernel
+def sweep(seating: Seating, visits: Visits) -> None:
+    """A Gibbs sweep. A dish's customers are exchangeable, so each step reseats any one of them."""
+    grams, last = seating.lookup.grams, len(visits.dish) - 1
+    for visit, dish in enumerate(visits.dish):
+        far, near = visits.dish[min(visit + 8, last)], visits.dish[min(visit + 4, last)]
+        prefetch(seating.dishes, grams[far].suffix)
+        prefetch(grams, grams[far].suffix)
+        prefetch(seating.bins, seating.dishes[near].first_bin)
+        prefetch(seating.bins, seating.dishes[grams[near].suffix].first_bin)
+        for _ in range(visits.customers[visit]):
+            remove_customer(seating, dish)
+            add_customer(seating, dish)
