@@ -1,0 +1,1 @@
+"""Checks that show a sampler right or wrong."""

@@ -1,0 +1,235 @@
+"""Exact posteriors of tiny corpora, by enumeration.
+
+A restaurant with c customers at t tables, of which c_w and t_w have dish w, has probability
+
+    (θ + d)(θ + 2d)...(θ + (t-1)d) / ((θ + 1)...(θ + c - 1)) * prod_w S_d(c_w, t_w)
+
+summed over who sits where, with S_d a generalised Stirling number (Teh 2006). So it is enough to list the
+table counts. Nothing here is shared with the sampler or with the likelihood that it checks.
+"""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import expit, softmax
+
+from jaxlm.checks.prior import Prior
+from jaxlm.errors import InputError
+from jaxlm_reference.records import END, START, Array, Hyperparameters
+
+Context = tuple[int, ...]  # oldest word first
+Event = tuple[Context, int]  # a context and the word that follows it
+
+MOST_STATES = 200_000
+_TINY = 1e-300
+
+
+class Seatings(NamedTuple):
+    """Every way to give a corpus its table counts."""
+
+    dishes: list[Event]
+    customers: Array  # (seatings, dishes)
+    tables: Array  # (seatings, dishes)
+
+    def columns(self, depth: int) -> list[int]:
+        """Where the dishes of one depth are."""
+        return [column for column, (context, _) in enumerate(self.dishes) if len(context) == depth]
+
+
+class _Nodes(NamedTuple):
+    """A quadrature rule over one depth's hyperparameters. Each field is (nodes,)."""
+
+    discount: Array
+    strength: Array
+    weight: Array
+
+
+class _Level(NamedTuple):
+    """One depth. Seatings that agree on its counts share a row."""
+
+    nodes: _Nodes
+    row: Array  # (seatings,)
+    log_evidence: Array  # (rows,) with the hyperparameters integrated out
+    conditional: Array  # (rows, nodes) the posterior over the nodes
+
+    def expect(self, values: Array) -> Array:
+        """The mean of `values`, (nodes, ...), given each seating."""
+        return (self.conditional @ values)[self.row]
+
+
+def sentence_events(sentences: Iterable[Sequence[int]], order: int) -> list[Event]:
+    """The n-grams of sentences that are given without their boundaries."""
+    padded = [(START, *sentence, END) for sentence in sentences]
+    return [(words[max(0, i - order + 1) : i], words[i]) for words in padded for i in range(1, len(words))]
+
+
+def enumerate_seatings(events: Iterable[Event], most: int = MOST_STATES) -> Seatings:
+    """List the table counts, deepest dish first, as each table is a customer of the parent."""
+    direct = Counter((tuple(context), word) for context, word in events)
+    reached = {(context[cut:], word) for context, word in direct for cut in range(len(context) + 1)}
+    dishes = sorted(reached, key=lambda dish: (-len(dish[0]), dish))
+    customers = np.array([[direct[dish] for dish in dishes]], dtype=np.int64)
+    tables = np.zeros_like(customers)
+    for column, (context, word) in enumerate(dishes):
+        choices = customers[:, column]
+        if choices.sum() > most:
+            raise InputError(f"the corpus has more than {most:,} seatings, too many to enumerate")
+        customers, tables = customers.repeat(choices, axis=0), tables.repeat(choices, axis=0)
+        tables[:, column] = np.arange(len(tables)) - (choices.cumsum() - choices).repeat(choices) + 1
+        if context:
+            customers[:, dishes.index((context[1:], word))] += tables[:, column]
+    return Seatings(dishes, customers, tables)
+
+
+def log_stirling(most: int, discount: Array) -> Array:
+    """log S_d(c, t) for c and t up to `most`, as (most + 1, most + 1, discounts)."""
+    table = np.full((most + 1, most + 1, len(discount)), -np.inf)
+    table[0, 0] = 0
+    for c in range(most):
+        join = np.log(np.maximum(c - np.arange(1, c + 2)[:, None] * discount, _TINY))
+        table[c + 1, 1 : c + 2] = np.logaddexp(table[c, : c + 1], table[c, 1 : c + 2] + join)
+    return table
+
+
+def _log_rising(most: int, strength: Array, step: Array | float) -> Array:
+    """Row n is the log of (θ + step)...(θ + (n-1) step), as (most + 1, nodes)."""
+    terms = np.log(np.maximum(strength + np.arange(1, most)[:, None] * step, _TINY))
+    return np.concatenate([np.zeros((2, len(strength))), terms.cumsum(axis=0)])
+
+
+def _quadrature(prior: Prior | Hyperparameters, depth: int) -> _Nodes:
+    if not isinstance(prior, Prior):
+        return _Nodes(np.array([prior.discount[depth]]), np.array([prior.strength[depth]]), np.ones(1))
+    # The tanh-sinh rule on the prior's quantiles copes with a density that is infinite at an end.
+    steps = np.linspace(-3, 3, 37)
+    quantile = expit(np.pi * np.sinh(steps))
+    weight = quantile * (1 - quantile) * np.cosh(steps)
+    discount, strength = prior.values(quantile.repeat(len(steps)), np.tile(quantile, len(steps)))
+    return _Nodes(discount, strength, np.outer(weight, weight).ravel() / weight.sum() ** 2)
+
+
+def _level(seatings: Seatings, depth: int, nodes: _Nodes) -> _Level:
+    columns = seatings.columns(depth)
+    both = np.stack([seatings.customers[:, columns], seatings.tables[:, columns]], axis=1)
+    distinct, row = np.unique(both, axis=0, return_inverse=True) if columns else (both[:1], both.sum((1, 2)))
+    most = int(distinct[:, 0].sum(axis=1).max())
+    stirling = log_stirling(most, nodes.discount)
+    opened, seated = _log_rising(most, nodes.strength, nodes.discount), _log_rising(most, nodes.strength, 1.0)
+    joint = np.tile(np.log(nodes.weight), (len(distinct), 1))
+    for customers, tables in distinct.transpose(2, 1, 0):
+        joint += stirling[customers, tables]
+    contexts = [seatings.dishes[column][0] for column in columns]
+    for restaurant in dict.fromkeys(contexts):
+        customers, tables = distinct[:, :, [context == restaurant for context in contexts]].sum(axis=2).T
+        joint += opened[tables]
+        joint -= seated[customers]
+    peak = joint.max(axis=1, keepdims=True)
+    conditional = np.exp(joint - peak, out=joint)
+    total = conditional.sum(axis=1, keepdims=True)
+    conditional /= total
+    return _Level(nodes, row.ravel(), (peak + np.log(total)).ravel(), conditional)
+
+
+class ExactPosterior:
+    """An HPYLM's posterior over table counts and hyperparameters.
+
+    `base` is indexed by word id. `prior` is a `Prior`, or `Hyperparameters` to hold them fixed, root first.
+    """
+
+    def __init__(
+        self, events: Iterable[Event], order: int, base: ArrayLike, prior: Prior | Hyperparameters
+    ) -> None:
+        self.base = np.asarray(base, dtype=np.float64)
+        self.seatings = enumerate_seatings(events)
+        _check_dishes(self.seatings.dishes, order, self.base)
+        self._levels = [_level(self.seatings, depth, _quadrature(prior, depth)) for depth in range(order)]
+        root = self.seatings.columns(0)
+        words = [self.seatings.dishes[column][1] for column in root]
+        joint = self.seatings.tables[:, root] @ np.log(self.base[words])
+        joint += sum(level.log_evidence[level.row] for level in self._levels)
+        self.log_evidence = float(np.logaddexp.reduce(joint))  # log p(words | contexts)
+        self.weights = np.exp(joint - self.log_evidence)  # (seatings,)
+
+    def expect(self, depth: int, function: Callable[[Array, Array], Array]) -> float:
+        """The posterior mean of `function(discount, strength)` at one depth."""
+        level = self._levels[depth]
+        return float(self.weights @ level.expect(function(level.nodes.discount, level.nodes.strength)))
+
+    def tables(self, depth: int) -> Array:
+        """Entry t is the probability that the restaurants of one depth hold t tables in all."""
+        return np.bincount(self.seatings.tables[:, self.seatings.columns(depth)].sum(axis=1), self.weights)
+
+    def prob(self, context: Sequence[int], word: int) -> float:
+        """The posterior mean of p(word | context)."""
+        # Given the seating the depths are independent, so the recursion holds for the means.
+        probability = np.full(len(self.weights), self.base[word])
+        for depth, level in enumerate(self._levels[: len(context) + 1]):
+            own, backoff = self._mean_shares(level, (tuple(context[len(context) - depth :]), word))
+            probability = own + backoff * probability
+        return float(self.weights @ probability)
+
+    def _mean_shares(self, level: _Level, dish: Event) -> tuple[Array | float, Array | float]:
+        """Given each seating, the means of (c_uw - d t_uw) / (θ + c_u) and (θ + d t_u) / (θ + c_u)."""
+        dishes, customers, tables = self.seatings
+        restaurant = [context == dish[0] for context, _ in dishes]
+        if not any(restaurant):
+            return 0.0, 1.0
+        served = [other == dish for other in dishes]
+        size = customers[:, restaurant].sum(axis=1)
+        inverse = 1 / (level.nodes.strength[:, None] + np.arange(1, size.max() + 1))
+        one, discount = (
+            (level.conditional @ values)[level.row, size - 1]
+            for values in (inverse, level.nodes.discount[:, None] * inverse)
+        )
+        own = customers[:, served].sum(axis=1) * one - tables[:, served].sum(axis=1) * discount
+        return own, 1 - size * one + tables[:, restaurant].sum(axis=1) * discount
+
+
+def _check_dishes(dishes: list[Event], order: int, base: Array) -> None:
+    for context, word in dishes:
+        if len(context) >= order:
+            raise InputError(f"the context {context} is too long for order {order}")
+        if not (0 <= word < len(base) and base[word] > 0):
+            raise InputError(f"word {word} has no base mass")
+
+
+def latent_posterior(
+    sentences: Sequence[Sequence[int]],
+    order: int,
+    discount: ArrayLike,
+    strength: ArrayLike,
+    base: ArrayLike,
+    emission_discount: float,
+    emission_strength: float,
+    emission_base: ArrayLike,
+) -> dict[tuple[int, ...], float]:
+    """An LWLM's posterior over the latent words of all tokens but the boundaries, in reading order.
+
+    The hyperparameters are fixed, with `discount` and `strength` root first. Both base measures are indexed
+    by word id. Every seating of the transitions and of the emissions is summed out.
+    """
+    words = [word for sentence in sentences for word in sentence]
+    candidates = [int(word) for word in np.flatnonzero(base) if word not in (START, END)]
+    if len(candidates) ** len(words) > MOST_STATES:
+        raise InputError(f"the corpus has more than {MOST_STATES:,} latent sequences, too many to enumerate")
+    transition = Hyperparameters(np.broadcast_to(discount, order), np.broadcast_to(strength, order))
+    emission = Hyperparameters(np.array([emission_discount]), np.array([emission_strength]))
+    bounds = list(itertools.pairwise(itertools.accumulate(map(len, sentences), initial=0)))
+
+    @cache
+    def log_emitted(emitted: tuple[int, ...]) -> float:
+        return ExactPosterior([((), word) for word in emitted], 1, emission_base, emission).log_evidence
+
+    def log_joint(latent: tuple[int, ...]) -> float:
+        events = sentence_events([latent[first:last] for first, last in bounds], order)
+        pairs = sorted(zip(latent, words, strict=True))
+        emitted = [tuple(word for source, word in pairs if source == wanted) for wanted in set(latent)]
+        return ExactPosterior(events, order, base, transition).log_evidence + sum(map(log_emitted, emitted))
+
+    sequences = list(itertools.product(candidates, repeat=len(words)))
+    return dict(zip(sequences, softmax([log_joint(latent) for latent in sequences]).tolist(), strict=True))
