@@ -1,0 +1,133 @@
+"""The collapsed likelihood of discount d and strength θ given a seating.
+
+A restaurant with c customers at t tables contributes
+
+    Π_{i=1}^{t−1} (θ + i·d)  /  Π_{i=1}^{c−1} (θ + i)  ×  Π_tables Π_{j=1}^{size−1} (j − d)
+
+The dishes' probabilities under the base measure depend on neither, and are left out.
+"""
+
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlm.errors import InputError
+from jaxlm.maths.ranges import in_range
+from jaxlm.maths.scope import is_traced
+from jaxlm_reference.records import Array, Statistics
+
+CUSTOMERS, TABLES, SIZES = range(3)  # the fields of Statistics
+
+# With more customers than this, float32's rounding moves the log likelihood by about 0.01 or more.
+FLOAT32_CUSTOMERS = 10_000
+
+_DIRECT_FACTORS = 8  # after these, Stirling's series is good to 1e-14
+_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360)
+_LOG1P_RATIO = tuple((-1) ** power / (power + 1) for power in range(1, 9))
+_SERIES_BELOW = 0.01
+
+
+class Products(NamedTuple):
+    """The likelihood as a list of rising products, one for each histogram bin. Each field is (bins,)."""
+
+    kind: Array  # CUSTOMERS, TABLES or SIZES
+    group: Array
+    length: Array  # how many factors
+    power: Array  # the bin's weight, negative in the denominator, 0 for padding
+
+
+def log_likelihood(statistics: Statistics, discount: Any, strength: Any) -> Any:
+    """The log probability of the seating, or −inf if a value is out of range.
+
+    `discount` and `strength` are each (groups,) or a scalar. A plain call works in float64. Inside your own
+    `jit`, `grad` or NumPyro model, a large seating needs float64 to be enabled and is refused without it.
+    """
+    xp = jnp if is_traced(discount, strength) else np
+    discount, strength = xp.broadcast_arrays(xp.asarray(discount, float), xp.asarray(strength, float))
+    if discount.ndim == 0:
+        discount, strength = (xp.full(count_groups(statistics), value) for value in (discount, strength))
+    if discount.ndim > 1:
+        raise InputError(f"discount and strength must be scalars or vectors, not of shape {discount.shape}")
+    require_groups(statistics, len(discount))
+    if discount.dtype != np.float64:
+        require_float32_suffices(statistics)
+    return log_products(as_products(statistics), discount, strength, xp)
+
+
+def count_groups(statistics: Statistics) -> int:
+    """The number of groups, up to the last one that has a customer."""
+    return int(statistics.customers.group.max(initial=0)) + 1
+
+
+def require_groups(statistics: Statistics, groups: int) -> None:
+    # JAX would clamp the index, and quietly use the last group's values for the rest.
+    if (needed := count_groups(statistics)) > groups:
+        raise InputError(f"the statistics have {needed} groups, but there are values for only {groups}")
+
+
+def require_float32_suffices(statistics: Statistics) -> None:
+    customers = int(statistics.customers.value @ statistics.customers.weight)
+    if customers > FLOAT32_CUSTOMERS:
+        raise InputError(
+            f"float32 is too coarse for the likelihood of {customers:,} customers: "
+            "run your model inside `with jax.enable_x64():`"
+        )
+
+
+def as_products(statistics: Statistics) -> Products:
+    group, value, weight = (np.concatenate(column) for column in zip(*statistics, strict=True))
+    kind = np.repeat(np.arange(3), [len(histogram.value) for histogram in statistics])
+    columns = kind, group, value - 1.0, np.where(kind == CUSTOMERS, -1.0, 1.0) * weight
+    has_factors = value > 1
+    return Products(*(column[has_factors] for column in columns))
+
+
+def log_products(products: Products, discount: Any, strength: Any, xp: ModuleType = jnp) -> Any:
+    """`log_likelihood` without its checks, for products that may themselves be traced."""
+    valid = in_range(discount, strength)
+    d, theta = xp.where(valid, discount, 0.5)[products.group], xp.where(valid, strength, 1.0)[products.group]
+    step = xp.where(products.kind == TABLES, d, 1.0)
+    first = xp.where(products.kind == SIZES, -d, theta) + step
+    total = xp.sum(products.power * log_rising(first, step, products.length, xp))
+    return xp.where(valid.all(), total, -np.inf)
+
+
+def log_rising(first: Any, step: Any, length: Any, xp: ModuleType = jnp) -> Any:
+    """Σ_{i<length} log(first + i·step), for first > 0 and step ≥ 0.
+
+    The textbook form, a difference of log Γ(first/step + ·), loses every digit as the step nears 0.
+    So the first factors are multiplied out, and the rest is Stirling's series with its large terms cancelled.
+    """
+    pivot = first + _DIRECT_FACTORS * step
+    start, ratio = first / pivot, step / pivot  # scaled so that the product cannot overflow
+    head = 1.0
+    for i in range(_DIRECT_FACTORS):
+        head = head * xp.where(i < length, start + i * ratio, 1.0)
+    direct = xp.minimum(length, _DIRECT_FACTORS)
+    rest = length - direct
+    growth = rest * ratio
+    log_growth = xp.log1p(growth)
+    tail = rest * (xp.log(pivot + rest * step) + _log1p_ratio(growth, log_growth, xp)) - log_growth / 2
+    return direct * xp.log(pivot) + xp.log(head) + tail + _stirling(ratio / (1 + growth)) - _stirling(ratio)
+
+
+def _log1p_ratio(x: Any, log1p_x: Any, xp: ModuleType) -> Any:
+    """log(1 + x)/x − 1. Each branch gets an argument at which its gradient is finite."""
+    small = x < _SERIES_BELOW
+    near_zero = xp.where(small, x, 0.0)
+    series = near_zero * _polynomial(_LOG1P_RATIO, near_zero)
+    return xp.where(small, series, log1p_x / xp.where(small, 1.0, x) - 1)
+
+
+def _stirling(inverse: Any) -> Any:
+    """log Γ(z) less Stirling's approximation, at z = 1/inverse."""
+    return inverse * _polynomial(_STIRLING, inverse * inverse)
+
+
+def _polynomial(coefficients: tuple[float, ...], x: Any) -> Any:
+    total = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total

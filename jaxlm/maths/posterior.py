@@ -1,0 +1,131 @@
+"""A prior and the seating likelihood, as a density over one unconstrained vector."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax.flatten_util import ravel_pytree
+from numpyro import handlers
+from numpyro.distributions.transforms import biject_to
+from numpyro.infer import init_to_sample
+from numpyro.infer.util import constrain_fn, potential_energy
+
+from jaxlm.errors import InputError
+from jaxlm.maths.likelihood import Products, log_products
+from jaxlm.maths.priors import TRACING, Contexts, PerContext, Prior, per_group
+from jaxlm.maths.ranges import Fixed, in_range
+from jaxlm_reference.records import Array
+
+_VALUES = "jaxlm/values"  # the site that records discount and strength, named so that no prior's clashes
+_PRIOR_DRAWS = 16
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """Its methods need `pinned_settings`. With no prior it is the default one, less the fixed values."""
+
+    contexts: Contexts
+    prior: Prior | None
+    discount: Fixed
+    strength: Fixed
+
+    def potential(self, products: Products, position: jax.Array) -> jax.Array:
+        """Minus the log density, up to a constant."""
+
+        def model() -> None:
+            numpyro.factor("jaxlm/seating", log_products(products, *self._model()))
+
+        with TRACING:
+            return potential_energy(model, (), {}, self._unflatten(position))
+
+    def constrain(self, position: jax.Array) -> dict[str, jax.Array]:
+        """The "discount" and "strength", and "site/NAME" for each sample site of a user's prior."""
+        with TRACING:
+            sites = constrain_fn(self._model, (), {}, self._unflatten(position), return_deterministic=True)
+        named = {} if self.prior is None else {f"site/{name}": sites[name] for name in self._shapes[0]}
+        return {"discount": sites[_VALUES][0], "strength": sites[_VALUES][1], **named}
+
+    def first_position(self, key: jax.Array) -> Array:
+        """The median of a few draws from the prior, which are also checked for impossible values."""
+        positions, proposed, used = (np.asarray(part) for part in self._draw_many(key))
+        _require_possible(proposed[:, 0], proposed[:, 1])
+        # A fixed negative strength rules out some discounts that the prior allows.
+        usable = in_range(used[:, 0], used[:, 1]).all(axis=1) & np.isfinite(positions).all(axis=1)
+        if not usable.any():
+            raise InputError("no draw from the prior has 0 <= discount < 1 and strength > -discount")
+        return np.median(positions[usable], axis=0)
+
+    @property
+    def dimension(self) -> int:
+        return sum(site.size for site in self._shapes[0].values())
+
+    @property
+    def groups(self) -> int:
+        return self._shapes[1].shape[-1]
+
+    def _model(self) -> jax.Array:
+        return numpyro.deterministic(_VALUES, self._run_prior()[1])
+
+    def _run_prior(self) -> jax.Array:
+        """(2, 2, groups): the prior's discounts and strengths, then the same with the fixed ones in place."""
+        result = (self.prior or self._default_prior)(self.contexts)
+        proposed = per_group(result, self.contexts)
+        depth = self.contexts.depth if isinstance(result, PerContext) else np.arange(self.contexts.order)
+        used = [
+            free if fixed is None else np.array(fixed)[depth]
+            for free, fixed in zip(proposed, (self.discount, self.strength), strict=True)
+        ]
+        return jnp.array([proposed, used])
+
+    def _default_prior(self, contexts: Contexts) -> tuple[Any, Any]:
+        discount: Any = self.discount
+        strength: Any = self.strength
+        with numpyro.plate("depth", contexts.order):
+            if discount is None:
+                lowest = 0.0 if strength is None else np.maximum(np.negative(strength), 0.0)
+                discount = numpyro.sample("discount", dist.Uniform(lowest, 1.0))
+            if strength is None:
+                strength = numpyro.sample("strength", dist.Exponential())
+        return discount, strength
+
+    def _draw(self, key: jax.Array) -> tuple[dict[str, jax.Array], jax.Array]:
+        """Unconstrained sites, and the values that they give, from the prior."""
+        with TRACING, handlers.trace() as trace:
+            # Unlike plain sampling, `init_to_sample` also finds a value for an improper prior.
+            values = handlers.substitute(handlers.seed(self._run_prior, key), substitute_fn=init_to_sample)()
+        latent = {name: s for name, s in trace.items() if s["type"] == "sample" and not s["is_observed"]}
+        for name, site in latent.items():
+            if site["fn"].support.is_discrete:
+                raise InputError(f"NUTS cannot sample the prior's discrete site {name!r}")
+        return {name: biject_to(s["fn"].support).inv(s["value"]) for name, s in latent.items()}, values
+
+    @cached_property
+    def _draw_many(self) -> Any:
+        def draw(key: jax.Array) -> tuple[jax.Array, ...]:
+            sites, values = self._draw(key)
+            return ravel_pytree(sites)[0].astype(float), values[0], values[1]
+
+        return jax.jit(lambda key: jax.lax.map(draw, jax.random.split(key, _PRIOR_DRAWS)))
+
+    @cached_property
+    def _shapes(self) -> Any:
+        return jax.eval_shape(lambda: self._draw(jax.random.key(0, impl="threefry2x32")))
+
+    def _unflatten(self, position: jax.Array) -> dict[str, jax.Array]:
+        template = {name: np.zeros(site.shape) for name, site in self._shapes[0].items()}
+        return ravel_pytree(template)[1](position)
+
+
+def _require_possible(discount: Array, strength: Array) -> None:
+    # The ends of the ranges pass, because draws from a sound but vague prior can round to them.
+    possible = (discount >= 0) & (discount <= 1) & (strength >= -discount)
+    if not possible.all():
+        raise InputError(
+            f"the prior gave discount {discount[~possible][0]:.4g} with strength {strength[~possible][0]:.4g}; "
+            "it must keep 0 <= discount < 1 and strength > -discount"
+        )

@@ -1,0 +1,137 @@
+"""Priors over discount and strength, written as NumPyro programs.
+
+A prior is a function `prior(contexts)`. It returns `(discount, strength)`, each a scalar or one value for
+each depth, or else `PerContext(discount, strength)` with one value for each context.
+"""
+
+import hashlib
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from numpyro import handlers
+
+from jaxlm.errors import InputError
+from jaxlm.maths.scope import pinned_settings
+from jaxlm_reference.records import Array
+
+# NumPyro keeps one stack of handlers for the whole process, so only one thread may run a model at a time.
+TRACING = threading.RLock()
+
+
+@dataclass(frozen=True, eq=False)
+class Contexts:
+    """What a prior may know of each context. The root is first, and parents come before their children."""
+
+    order: int
+    depth: Array  # (n,) how many words the context has
+    parent: Array  # (n,) the context without its oldest word; 0 for the root
+    words: Array  # (n, order - 1) word ids, padded with -1
+    occurrences: Array  # (n,) how many training tokens follow the context
+    vocabulary: Sequence[str]  # the word of each id
+
+    @classmethod
+    def root_only(cls, order: int) -> "Contexts":
+        """Enough for a prior that looks at nothing but the order."""
+        zero = np.zeros(1, np.int64)
+        return cls(order, zero, zero, np.full((1, order - 1), -1), zero, ())
+
+    def __len__(self) -> int:
+        return len(self.depth)
+
+    # Equal contents compare equal, so that a second fit to the same text reuses the compiled sampler.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Contexts) and self._digest == other._digest
+
+    def __hash__(self) -> int:
+        return hash(self._digest)
+
+    @cached_property
+    def _digest(self) -> bytes:
+        digest = hashlib.sha256(ascii((self.order, list(self.vocabulary))).encode())
+        for column in (self.depth, self.parent, self.words, self.occurrences):
+            digest.update(np.asarray(column, np.int64).tobytes())
+        return digest.digest()
+
+
+class PerContext(NamedTuple):
+    """What a prior returns to give every context its own values. Each field is (contexts,) or a scalar."""
+
+    discount: Any
+    strength: Any
+
+
+Prior = Callable[[Contexts], tuple[Any, Any]]
+
+
+def default_prior(contexts: Contexts) -> tuple[Any, Any]:
+    """d ~ Beta(1, 1) and θ ~ Gamma(1, 1) at each depth, under their simpler names."""
+    with numpyro.plate("depth", contexts.order):
+        return numpyro.sample("discount", dist.Uniform()), numpyro.sample("strength", dist.Exponential())
+
+
+def hierarchical_prior(contexts: Contexts) -> PerContext:
+    """Each context's logit discount and log strength are normal around those of its depth.
+
+    The depths' values have the default prior, and the two spreads are HalfNormal(0.5).
+    """
+    with numpyro.plate("depth", contexts.order):
+        discount = numpyro.sample("depth_discount", dist.Uniform())
+        strength = numpyro.sample("depth_strength", dist.Exponential())
+    logit_discount = jax.scipy.special.logit(discount)[contexts.depth] + _deviations("discount", contexts)
+    log_strength = jnp.log(strength)[contexts.depth] + _deviations("strength", contexts)
+    return PerContext(jax.nn.sigmoid(logit_discount), jnp.exp(log_strength))
+
+
+def _deviations(name: str, contexts: Contexts) -> Any:
+    # Most contexts are seen once or twice, and with so little data the non-centred form mixes better.
+    spread = numpyro.sample(f"{name}_spread", dist.HalfNormal(0.5))
+    with numpyro.plate("context", len(contexts)):
+        return spread * numpyro.sample(f"{name}_offset", dist.Normal())
+
+
+def is_per_context(prior: Prior, contexts: Contexts) -> bool:
+    """Whether the prior returns `PerContext`. It is traced, not run, and its shapes are checked."""
+    returned = []
+
+    def run() -> None:
+        seeded = handlers.seed(prior, jax.random.key(0, impl="threefry2x32"))
+        result = handlers.substitute(seeded, substitute_fn=numpyro.infer.init_to_feasible)(contexts)
+        per_group(result, contexts)
+        returned.append(isinstance(result, PerContext))
+
+    require_callable(prior)
+    with TRACING, pinned_settings():
+        jax.eval_shape(run)
+    return returned[0]
+
+
+def require_callable(prior: object) -> None:
+    if not callable(prior):
+        raise InputError(f"a prior must be a function of the contexts, not a {type(prior).__name__}")
+
+
+def per_group(result: object, contexts: Contexts) -> tuple[jax.Array, jax.Array]:
+    """What a prior returned, as a discount and a strength for each group."""
+    if not isinstance(result, tuple | list) or len(result) != 2 or any(value is None for value in result):
+        raise InputError("a prior must return (discount, strength) or PerContext(discount, strength)")
+    groups, unit = (len(contexts), "context") if isinstance(result, PerContext) else (contexts.order, "depth")
+
+    def spread(name: str, value: Any) -> jax.Array:
+        if isinstance(value, dist.Distribution):
+            raise InputError(f"the prior's {name} is a distribution: draw from it with numpyro.sample")
+        array = jnp.asarray(value, float)
+        if array.shape not in ((), (groups,)):
+            raise InputError(
+                f"the prior's {name} has shape {array.shape}, not one value or {groups}, one for each {unit}"
+            )
+        return jnp.broadcast_to(array, (groups,))
+
+    return spread("discount", result[0]), spread("strength", result[1])

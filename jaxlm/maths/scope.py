@@ -1,0 +1,35 @@
+"""The JAX settings that our results depend on, pinned for the length of one call."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import jax
+import numpy as np
+
+from jaxlm.errors import InputError
+from jaxlm_reference.records import Array
+
+
+@contextmanager
+def pinned_settings() -> Iterator[None]:
+    """Float64, and JAX's default rules for random bits and promotion, in this thread only."""
+    with (
+        jax.enable_x64(),
+        jax.threefry_partitionable(True),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+    ):
+        yield
+
+
+def is_traced(*values: object) -> bool:
+    """Whether the call is inside a caller's own `jit`, `grad` or `vmap`, whose precision then rules."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def seed_words(seed: int, count: int, dtype: type[np.uint32] | type[np.uint64]) -> Array:
+    """`count` well-mixed words from a seed of any size."""
+    try:
+        return np.random.SeedSequence(seed).generate_state(count, dtype)
+    except (TypeError, ValueError):
+        raise InputError(f"the seed must be a whole number, 0 or more, not {seed!r}") from None
