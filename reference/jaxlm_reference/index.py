@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlm_reference.jit import inline, kernel, prefetch, record
+from jaxlm_reference.jit import Id, inline, kernel, prefetch, record
 from jaxlm_reference.records import Array
 from jaxlm_reference.rng import scramble
 
 ROOT = 0  # the empty n-gram
 NONE = -1
 MAX_NODES = 2**30
-GRAM = record("prefix", "word", "suffix")
+GRAM = record(prefix=Id, word=Id, suffix=Id)
 
 
 class Index(NamedTuple):
@@ -36,7 +36,7 @@ class Trie(NamedTuple):
 
 @inline
 def unigram(word: int) -> int:
-    """The node of a word, in an index made by `new_index` with that word in its vocabulary."""
+    """The node of a word, in an index in level order that holds its whole vocabulary."""
     return word + 1
 
 
@@ -63,7 +63,7 @@ def find(index: Index, prefix: int, word: int) -> int:
             return unigram(word)
     slot, tag = _home(index, prefix, word)
     while index.slots[slot] != 0:
-        node = int(index.slots[slot]) ^ tag
+        node = np.int64(index.slots[slot]) ^ tag
         if node <= index.id_mask and index.grams[node].word == word and index.grams[node].prefix == prefix:
             return node
         slot = slot + 1 if slot + 1 < len(index.slots) else 0
@@ -151,11 +151,8 @@ def used(index: Index) -> Array:
     return index.grams[: index.size[0]]
 
 
-def new_index(vocabulary_size: int) -> Index:
-    """An index of the root and every unigram."""
-    grams = np.zeros(vocabulary_size + 1, GRAM)
-    grams["word"] = np.arange(-1, vocabulary_size)
-    return index_of(grams)
+def only_root() -> Array:
+    return np.zeros(1, GRAM)
 
 
 def with_room(index: Index, nodes: int) -> Index:

@@ -21,6 +21,10 @@ from jaxlm_reference.records import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# An unsigned index spares Numba its test for a negative one, which is a third of a sweep's instructions.
+Id = np.uint32
+Count = np.int32
+
 _OPTIONS = {"_nrt": False, "error_model": "numpy"}
 
 
@@ -46,9 +50,9 @@ def inline(function: Function) -> Function:
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
-def record(*fields: str) -> np.dtype[Any]:
-    """A row of named 32-bit integers, read as `rows[i].name` both compiled and interpreted."""
-    return np.dtype((np.record, [(field, np.int32) for field in fields]))
+def record(**fields: type) -> np.dtype[Any]:
+    """A row of named columns, read as `rows[i].name` both compiled and interpreted."""
+    return np.dtype((np.record, list(fields.items())))
 
 
 def prefetch(array: Array, position: int) -> None:

@@ -1,12 +1,12 @@
 """Fill an index from text, and put it in level order."""
 
 import bisect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxlm_reference.index import GRAM, ROOT, Index, Trie, expect, extend, index_of, with_room
+from jaxlm_reference.index import GRAM, ROOT, Index, Trie, expect, extend, index_of, lengthened, used, with_room
 from jaxlm_reference.jit import kernel
 from jaxlm_reference.records import Array
 
@@ -18,6 +18,17 @@ class Lines(NamedTuple):
 
     words: Array  # (words,) int32
     bounds: Array  # (lines + 1,) int64: line i is words[bounds[i]:bounds[i + 1]]
+
+
+def lines_of(words: Array, lengths: Array) -> Lines:
+    return Lines(np.ascontiguousarray(words, np.int32), np.append(0, np.cumsum(lengths, dtype=np.int64)))
+
+
+def joined(pieces: Sequence[Lines]) -> Lines:
+    if len(pieces) == 1:
+        return pieces[0]
+    lengths = np.concatenate([np.diff(piece.bounds) for piece in pieces])
+    return lines_of(np.concatenate([piece.words for piece in pieces]), lengths)
 
 
 @kernel
@@ -36,21 +47,15 @@ def _lengthen(index: Index, lines: Lines, nodes: Array, size: int, start: int, s
             nodes[position] = extend(index, nodes[position - 1] if size > 1 else ROOT, lines.words[position])
 
 
-def index_lines(
-    index: Index, lines: Lines, order: int, watch: Callable[[int], None] = lambda nodes: None
-) -> tuple[Index, Array]:
-    """Add every n-gram of the lines. Returns the index and the longest n-gram that ends at each word.
-
-    `watch` hears the number of nodes as it grows, and may raise to stop.
-    """
-    nodes = np.zeros(len(lines.words), np.int32)
+def _insert_lines(grams: Array, lines: Lines, order: int, watch: Callable[[int], None]) -> tuple[Array, Array]:
+    index, nodes = index_of(grams), np.zeros(len(lines.words), np.int32)
     for size in range(1, order + 1):
         for stop in range(len(nodes), 0, -_BLOCK):
             start = max(stop - _BLOCK, 0)
             watch(int(index.size[0]))
             index = with_room(index, stop - start)
             _lengthen(index, lines, nodes, size, start, stop)
-    return index, nodes
+    return used(index), nodes
 
 
 @kernel
@@ -102,6 +107,24 @@ def level_order(grams: Array, keep: Array | None = None) -> tuple[Array, Array, 
     return renamed, old_ids, new_ids
 
 
+def index_lines(
+    grams: Array, vocabulary_size: int, lines: Lines, order: int, watch: Callable[[int], None] = lambda _: None
+) -> tuple[Array, Array, Array]:
+    """Add a vocabulary, and every n-gram of the lines, to n-grams in level order.
+
+    Returns them all in level order, the new id of each that was given, and the longest n-gram that ends at
+    each word. `watch` hears the number of nodes as it grows, and may raise to stop.
+    """
+    given, new_words = len(grams), np.arange(levels_of(grams, 1)[2] - 1, vocabulary_size)
+    grams = lengthened(grams, given + len(new_words))
+    grams["word"][given:] = new_words
+    grams, nodes = _insert_lines(grams, lines, order, watch)
+    grams, _, new_ids = level_order(grams)
+    for start in range(0, len(nodes), _BLOCK):  # in blocks, because NumPy widens its indices
+        nodes[start : start + _BLOCK] = new_ids[nodes[start : start + _BLOCK]]
+    return grams, new_ids[:given].copy(), nodes
+
+
 @kernel
 def _find_first_dishes(grams: Array, first_dish: Array) -> None:
     node = 1
@@ -128,5 +151,5 @@ def trie_of(grams: Array, order: int) -> Trie:
 
 
 def depths(levels: Array) -> Array:
-    """The depth of each node that can be a restaurant."""
-    return np.repeat(np.arange(len(levels) - 2, dtype=np.int32), np.diff(levels[:-1]))
+    """The depth of each node below `levels[-1]`."""
+    return np.repeat(np.arange(len(levels) - 1, dtype=np.int32), np.diff(levels))

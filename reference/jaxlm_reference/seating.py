@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlm_reference.index import NONE, ROOT, Index, extend, find, length, lengthened
-from jaxlm_reference.jit import inline, record
+from jaxlm_reference.jit import Count, Id, inline, record
 from jaxlm_reference.predictive import discounted, weights
 from jaxlm_reference.records import Array, Hyperparameters
 from jaxlm_reference.rng import uniform
 from jaxlm_reference.tables import BIN, DISH, NO_BIN, pick_table, resize_table
 
-RESTAURANT = record("customers", "tables", "group")
-CHANGE = record("dish", "seats", "change")
+RESTAURANT = record(customers=Count, tables=Count, group=Id)
+CHANGE = record(dish=Id, seats=Count, change=Count)
 NOT_RECORDING = -1
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlm_reference.index import ROOT
-from jaxlm_reference.jit import kernel, prefetch
+from jaxlm_reference.jit import Id, kernel, prefetch
 from jaxlm_reference.records import Array
 from jaxlm_reference.seating import Seating, add_customer, remove_customer
 
@@ -13,19 +13,20 @@ from jaxlm_reference.seating import Seating, add_customer, remove_customer
 class Visits(NamedTuple):
     """Dishes, and how many customers to handle at each."""
 
-    dish: Array  # (visits,) int32, ascending
+    dish: Array  # (visits,) uint32, ascending
     customers: Array  # (visits,) int32
 
 
 def visits_of(customers: Array) -> Visits:
-    dish = np.flatnonzero(customers).astype(np.int32)
+    dish = np.flatnonzero(customers).astype(Id)
     return Visits(dish, customers[dish])
 
 
 def tally(dishes: Array, nodes: int) -> Array:
-    """How many of these customers each node has."""
+    """How many of these customers each node has. ROOT is no dish, and stands for no customer."""
     customers = np.zeros(nodes, np.int32)
     np.add.at(customers, dishes, np.int32(1))
+    customers[ROOT] = 0
     return customers
 
 

@@ -6,11 +6,11 @@ no bin: they are what the bins leave over, so most dishes need no memory here at
 
 from typing import Any
 
-from jaxlm_reference.jit import inline, record
+from jaxlm_reference.jit import Count, Id, inline, record
 from jaxlm_reference.records import Array
 
-DISH = record("customers", "tables", "first_bin")
-BIN = record("seats", "tables", "next")
+DISH = record(customers=Count, tables=Count, first_bin=Id)
+BIN = record(seats=Count, tables=Count, next=Id)
 
 # Bin 0 ends every list. Its `seats` stays 0, `next` heads the free bins, and `tables` counts bins ever used.
 NO_BIN = 0
@@ -46,15 +46,22 @@ def _take_bin(bins: Array) -> int:
     if pool.tables + 1 == len(bins):
         raise MemoryError("the tables are full: reserve more room first")
     pool.tables += 1
-    return pool.tables
+    return Id(pool.tables)
 
 
 @inline
-def count_tables(bins: Array, dish: Any, previous: int, seats: int, change: int) -> int:
-    """Add `change` tables of `seats` >= 2, searching on from bin `previous`. Returns the bin before them."""
+def _seek(bins: Array, dish: Any, previous: int, seats: int) -> tuple[int, int]:
+    """The first bin after `previous` with at most `seats`, and the bin before it."""
     current = dish.first_bin if previous == NO_BIN else bins[previous].next
     while bins[current].seats > seats:
         previous, current = current, bins[current].next
+    return previous, current
+
+
+@inline
+def count_tables(bins: Array, dish: Any, previous: int, seats: int, change: int) -> None:
+    """Add `change` tables of `seats` >= 2, searching on from bin `previous`."""
+    previous, current = _seek(bins, dish, previous, seats)
     if bins[current].seats < seats:
         new = _take_bin(bins)
         bins[new].seats, bins[new].tables, bins[new].next = seats, change, current
@@ -64,13 +71,17 @@ def count_tables(bins: Array, dish: Any, previous: int, seats: int, change: int)
         bins[current].next, bins[NO_BIN].next = bins[NO_BIN].next, current
     else:
         bins[current].tables += change
-    return previous
 
 
 @inline
 def resize_table(bins: Array, dish: Any, seats: int, change: int) -> None:
     """One table of `seats` >= 1 gains or loses a customer, and stays open."""
     larger = max(seats, seats + change)
-    previous = count_tables(bins, dish, NO_BIN, larger, change)
+    previous, current = _seek(bins, dish, NO_BIN, larger)
+    own, below = bins[current], bins[bins[current].next]
+    if own.seats == seats and own.tables == 1 and seats + change > max(below.seats, 1):
+        own.seats += change  # alone in its bin, before and after
+        return
+    count_tables(bins, dish, previous, larger, change)
     if larger > 2:
         count_tables(bins, dish, previous, larger - 1, -change)

@@ -1,0 +1,1 @@
+"""Latent words: the moves that sample them in training, and inference on new text."""

@@ -1,0 +1,123 @@
+"""Frozen samples of a franchise over one trie: what a trained model predicts from."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlm_reference.counts import Counts, empty_counts, gather, read, store
+from jaxlm_reference.index import NONE, ROOT, Trie, find, unigram, used
+from jaxlm_reference.jit import inline
+from jaxlm_reference.ordering import trie_of
+from jaxlm_reference.predictive import discounted, weights
+from jaxlm_reference.records import Array
+from jaxlm_reference.seating import Seating
+
+BY_DEPTH = np.zeros(0, np.int32)
+
+
+class Snapshot(NamedTuple):
+    trie: Trie
+    dishes: Counts
+    restaurants: Counts
+    group: Array  # (restaurants,) int32, or BY_DEPTH where a restaurant's group is its depth
+    discount: Array  # (groups, samples) float64
+    strength: Array  # (groups, samples) float64
+    base: Array  # (words + 1,) float64: the last is the mass of one word outside the vocabulary
+    root: Array  # (words + 1, samples) float64: p(word) with no context, which nearly every query needs
+
+
+def snapshot_of(
+    trie: Trie, dishes: Counts, restaurants: Counts, group: Array, discount: Array, strength: Array, base: Array
+) -> Snapshot:
+    customers, tables = gather(restaurants, np.array([ROOT]))[0]
+    scale, backoff = weights(customers, tables, discount[0], strength[0])
+    counts = gather(dishes, np.append(np.arange(unigram(0), trie.levels[2]), NONE))
+    root = scale * discounted(counts[:, 0], counts[:, 1], discount[0]) + backoff * base[:, None]
+    return Snapshot(trie, dishes, restaurants, group, discount, strength, base, root)
+
+
+def freeze(seating: Seating) -> Snapshot:
+    """One sample: a seating in level order, with a group for each depth."""
+    trie = trie_of(used(seating.lookup).copy(), len(seating.discount))
+
+    def kept(records: Array) -> Counts:
+        counts = empty_counts(records["customers"], 1)
+        store(counts, 0, records)
+        return counts
+
+    dishes, restaurants = kept(seating.dishes[: trie.levels[-1]]), kept(seating.restaurants[: trie.levels[-2]])
+    discount, strength = seating.discount[:, None].copy(), seating.strength[:, None].copy()
+    return snapshot_of(trie, dishes, restaurants, BY_DEPTH, discount, strength, np.append(seating.base, 0.0))
+
+
+@inline
+def order_of(snapshot: Snapshot) -> int:
+    return len(snapshot.trie.levels) - 2
+
+
+@inline
+def depth_of(snapshot: Snapshot, node: int) -> int:
+    depth = 0
+    for level in range(1, order_of(snapshot) + 1):
+        depth += node >= snapshot.trie.levels[level]
+    return depth
+
+
+@inline
+def group_of(snapshot: Snapshot, context: int) -> int:
+    return snapshot.group[context] if len(snapshot.group) else depth_of(snapshot, context)
+
+
+@inline
+def sample_weights(snapshot: Snapshot, row: int, group: int, sample: int) -> tuple[float, float, float]:
+    """(scale, backoff, discount) of the restaurant whose counts are in `row`."""
+    customers, tables = read(snapshot.restaurants, row, sample)
+    discount = snapshot.discount[group, sample]
+    scale, backoff = weights(customers, tables, discount, snapshot.strength[group, sample])
+    return scale, backoff, discount
+
+
+@inline
+def context_weights(snapshot: Snapshot, context: int, sample: int) -> tuple[float, float, float]:
+    return sample_weights(snapshot, snapshot.restaurants.row[context], group_of(snapshot, context), sample)
+
+
+@inline
+def table_weight(snapshot: Snapshot, row: int, sample: int, discount: float) -> float:
+    """c_uw - d * t_uw for the dish whose counts are in `row`."""
+    customers, tables = read(snapshot.dishes, row, sample)
+    return discounted(customers, tables, discount)
+
+
+@inline
+def as_context(snapshot: Snapshot, node: int) -> int:
+    """The node, less its oldest word if it is too long to be a restaurant."""
+    return node if node < len(snapshot.restaurants.row) else snapshot.trie.lookup.grams[node].suffix
+
+
+@inline
+def follow(snapshot: Snapshot, sample: int, context: int, word: int) -> tuple[float, int]:
+    """p(word | context) in one sample, and the longest known context after the word, which must be known."""
+    grams = snapshot.trie.lookup.grams
+    probability, reach, longest, dish = 0.0, 1.0, unigram(word), NONE
+    while context != ROOT:
+        scale, backoff, discount = context_weights(snapshot, context, sample)
+        dish = find(snapshot.trie.lookup, context, word) if dish == NONE else grams[dish].suffix
+        if dish != NONE:
+            probability += reach * scale * table_weight(snapshot, snapshot.dishes.row[dish], sample, discount)
+            longest = max(longest, dish)
+        reach *= backoff
+        context = grams[context].suffix
+    return probability + reach * snapshot.root[word, sample], as_context(snapshot, longest)
+
+
+@inline
+def context_of(snapshot: Snapshot, words: Array) -> int:
+    """The longest known context that these words end with."""
+    for start in range(max(0, len(words) - order_of(snapshot) + 1), len(words)):
+        node = ROOT
+        for position in range(start, len(words)):
+            node = find(snapshot.trie.lookup, node, words[position]) if node != NONE else NONE
+        if node != NONE:
+            return node
+    return ROOT
