@@ -98,8 +98,8 @@ def add_rows(
 
 class _Slots(NamedTuple):
     kind: jax.Array
-    index: jax.Array  # (WIDTH,) i or j
-    count: jax.Array  # (WIDTH,)
+    indices: jax.Array  # (WIDTH,) i or j
+    counts: jax.Array  # (WIDTH,)
     discount: jax.Array
     strength: jax.Array
 
@@ -113,12 +113,12 @@ def _draw_y_or_z(key: jax.Array, slots: _Slots) -> tuple[jax.Array, jax.Array]:
 
 
 def _draw_x_head(key: jax.Array, slots: _Slots) -> tuple[jax.Array, jax.Array]:
-    key, waits = variates.gamma(key, slots.count)
-    return key, jnp.array([0, 0, 0, jnp.sum(waits / (slots.strength + slots.index))])
+    key, waits = variates.gamma(key, slots.counts)
+    return key, jnp.array([0, 0, 0, jnp.sum(waits / (slots.strength + slots.indices))])
 
 
 def _draw_x_tail(key: jax.Array, slots: _Slots) -> tuple[jax.Array, jax.Array]:
     key, (kept, lost) = variates.gamma(
-        key, jnp.stack([jnp.full(WIDTH, slots.strength + WIDTH + 1), slots.count])
+        key, jnp.stack([jnp.full(WIDTH, slots.strength + WIDTH + 1), slots.counts])
     )
     return key, jnp.array([0, 0, 0, jnp.sum(jnp.log1p(lost / kept))])

@@ -13,7 +13,7 @@ from jaxlm.maths.likelihood import Products, as_products, log_likelihood, requir
 from jaxlm.maths.posterior import Posterior
 from jaxlm.maths.priors import Contexts, Prior, require_callable
 from jaxlm.maths.ranges import Fixed, checked_fixed
-from jaxlm.maths.scope import pinned_settings, seed_words
+from jaxlm.maths.scope import as_key, pinned_settings, seed_words
 from jaxlm_reference.records import Array, Statistics
 
 State = dict[str, Array]
@@ -53,11 +53,11 @@ class Nuts:
         kernel = self.kernel(ADAPTING_TRANSITIONS)
         with pinned_settings():
             require_groups(statistics, kernel.posterior.groups)
-            chain = kernel.begin(seed_words(seed, 2, np.uint32))
+            chain = {name: np.asarray(value)[0] for name, value in kernel.begin(seed, 1).items()}
         return _to_numpy({**chain, "capacity": _capacity(len(as_products(statistics).kind))})
 
     def step(self, state: State, statistics: Statistics, sweep: int, burn_in: int) -> State:
-        """This sweep's share of the adapting transitions during burn-in, and one fixed transition after it."""
+        """This sweep's share of the adapting transitions during burn-in, and one plain one after it."""
         require_groups(statistics, len(state["discount"]))
         products, capacity = as_products(statistics), int(state["capacity"])
         if len(products.kind) > capacity:
@@ -83,12 +83,12 @@ class Kernel:
 
     def __init__(self, posterior: Posterior, adapting: int) -> None:
         self.posterior, self._adapting = posterior, adapting
-        self._begin, self._advance = jax.jit(self._first_chain), jax.jit(self._next_chain)
+        self._begin, self._advance = jax.jit(jax.vmap(self._first_chain)), jax.jit(self._next_chain)
 
-    def begin(self, key: Any) -> dict[str, jax.Array]:
-        """A new chain from two random uint32 words."""
-        prior_key, chain_key = jax.random.split(_wrap(key))
-        return self._begin(self.posterior.first_position(prior_key), chain_key)
+    def begin(self, seed: int, chains: int) -> dict[str, jax.Array]:
+        """New chains, along the first axis of every array."""
+        keys = seed_words(seed, 2 * (chains + 1), np.uint32).reshape(-1, 2)
+        return self._begin(self.posterior.first_positions(keys[0], chains), keys[1:])
 
     def advance(self, chain: dict[str, Any], products: Products, count: Any) -> dict[str, jax.Array]:
         """The chain after `count` transitions."""
@@ -96,7 +96,7 @@ class Kernel:
         return self._advance(needed, products, count)
 
     def _first_chain(self, position: jax.Array, key: jax.Array) -> dict[str, jax.Array]:
-        return self._pack(self._initialise(lambda position: position.sum(), position, key)[0])
+        return self._pack(self._initialise(lambda position: position.sum(), position, as_key(key))[0])
 
     def _next_chain(self, chain: dict[str, Any], products: Products, count: Any) -> dict[str, jax.Array]:
         if self.posterior.dimension == 0:
@@ -106,12 +106,14 @@ class Kernel:
                 "diverged": jax.numpy.array(False),
             }
         # The seating has changed since the last call, so the potential and its gradient are computed afresh.
-        key = _wrap(chain["key"])
+        key = as_key(chain["key"])
         fresh, transition = self._initialise(
             partial(self.posterior.potential, products), chain["position"], key
         )
         leaves, structure = jax.tree.flatten(fresh.adapt_state._replace(rng_key=None))
-        adaptation = structure.unflatten([chain[f"adaptation/{index}"] for index in range(len(leaves))])
+        adaptation = jax.tree.unflatten(
+            structure, [chain[f"adaptation/{index}"] for index in range(len(leaves))]
+        )
         adaptation = adaptation._replace(rng_key=fresh.adapt_state.rng_key)
         state = fresh._replace(i=chain["transitions"], adapt_state=adaptation)
         return self._pack(jax.lax.fori_loop(0, count, lambda _, state: transition(state), state))
@@ -162,10 +164,6 @@ def _pad(products: Products, capacity: int) -> Products:
     return Products(
         *(np.concatenate([column, np.zeros(capacity - len(column), column.dtype)]) for column in products)
     )
-
-
-def _wrap(words: Any) -> jax.Array:
-    return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
 def _to_numpy(chain: dict[str, Any]) -> State:

@@ -19,6 +19,7 @@ from jaxlm.errors import InputError
 from jaxlm.maths.likelihood import Products, log_products
 from jaxlm.maths.priors import TRACING, Contexts, PerContext, Prior, per_group
 from jaxlm.maths.ranges import Fixed, in_range
+from jaxlm.maths.scope import as_key
 from jaxlm_reference.records import Array
 
 _VALUES = "jaxlm/values"  # the site that records discount and strength, named so that no prior's clashes
@@ -40,25 +41,29 @@ class Posterior:
         def model() -> None:
             numpyro.factor("jaxlm/seating", log_products(products, *self._model()))
 
+        free = self._unflatten(position)
         with TRACING:
-            return potential_energy(model, (), {}, self._unflatten(position))
+            return potential_energy(model, (), {}, free)
 
     def constrain(self, position: jax.Array) -> dict[str, jax.Array]:
         """The "discount" and "strength", and "site/NAME" for each sample site of a user's prior."""
+        free = self._unflatten(position)
         with TRACING:
-            sites = constrain_fn(self._model, (), {}, self._unflatten(position), return_deterministic=True)
+            sites = constrain_fn(self._model, (), {}, free, return_deterministic=True)
         named = {} if self.prior is None else {f"site/{name}": sites[name] for name in self._shapes[0]}
         return {"discount": sites[_VALUES][0], "strength": sites[_VALUES][1], **named}
 
-    def first_position(self, key: jax.Array) -> Array:
-        """The median of a few draws from the prior, which are also checked for impossible values."""
-        positions, proposed, used = (np.asarray(part) for part in self._draw_many(key))
-        _require_possible(proposed[:, 0], proposed[:, 1])
+    def first_positions(self, key: Array, chains: int) -> Array:
+        """For each chain, the median of a few draws from the prior. Impossible draws are refused."""
+        positions, proposed, used = (np.asarray(part) for part in self._draw_many(key, chains))
+        _require_possible(proposed[:, :, 0], proposed[:, :, 1])
         # A fixed negative strength rules out some discounts that the prior allows.
-        usable = in_range(used[:, 0], used[:, 1]).all(axis=1) & np.isfinite(positions).all(axis=1)
-        if not usable.any():
-            raise InputError("no draw from the prior has 0 <= discount < 1 and strength > -discount")
-        return np.median(positions[usable], axis=0)
+        usable = in_range(used[:, :, 0], used[:, :, 1]).all(axis=2) & np.isfinite(positions).all(axis=2)
+        if not usable.any(axis=1).all():
+            raise InputError("too few draws from the prior have 0 <= discount < 1 and strength > -discount")
+        return np.array(
+            [np.median(drawn[kept], axis=0) for drawn, kept in zip(positions, usable, strict=True)]
+        )
 
     @property
     def dimension(self) -> int:
@@ -110,11 +115,14 @@ class Posterior:
             sites, values = self._draw(key)
             return ravel_pytree(sites)[0].astype(float), values[0], values[1]
 
-        return jax.jit(lambda key: jax.lax.map(draw, jax.random.split(key, _PRIOR_DRAWS)))
+        def draw_many(key: jax.Array, chains: int) -> tuple[jax.Array, ...]:
+            return jax.vmap(jax.vmap(draw))(jax.random.split(as_key(key), (chains, _PRIOR_DRAWS)))
+
+        return jax.jit(draw_many, static_argnums=1)
 
     @cached_property
     def _shapes(self) -> Any:
-        return jax.eval_shape(lambda: self._draw(jax.random.key(0, impl="threefry2x32")))
+        return jax.eval_shape(lambda: self._draw(as_key()))
 
     def _unflatten(self, position: jax.Array) -> dict[str, jax.Array]:
         template = {name: np.zeros(site.shape) for name, site in self._shapes[0].items()}
@@ -126,6 +134,6 @@ def _require_possible(discount: Array, strength: Array) -> None:
     possible = (discount >= 0) & (discount <= 1) & (strength >= -discount)
     if not possible.all():
         raise InputError(
-            f"the prior gave discount {discount[~possible][0]:.4g} with strength {strength[~possible][0]:.4g}; "
-            "it must keep 0 <= discount < 1 and strength > -discount"
+            f"the prior gave discount {discount[~possible][0]:.4g} with strength "
+            f"{strength[~possible][0]:.4g}; it must keep 0 <= discount < 1 and strength > -discount"
         )

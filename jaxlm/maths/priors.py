@@ -17,9 +17,10 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from numpyro import handlers
+from numpyro.infer import init_to_sample
 
 from jaxlm.errors import InputError
-from jaxlm.maths.scope import pinned_settings
+from jaxlm.maths.scope import as_key, pinned_settings
 from jaxlm_reference.records import Array
 
 # NumPyro keeps one stack of handlers for the whole process, so only one thread may run a model at a time.
@@ -102,8 +103,8 @@ def is_per_context(prior: Prior, contexts: Contexts) -> bool:
     returned = []
 
     def run() -> None:
-        seeded = handlers.seed(prior, jax.random.key(0, impl="threefry2x32"))
-        result = handlers.substitute(seeded, substitute_fn=numpyro.infer.init_to_feasible)(contexts)
+        seeded = handlers.seed(prior, as_key())
+        result = handlers.substitute(seeded, substitute_fn=init_to_sample)(contexts)
         per_group(result, contexts)
         returned.append(isinstance(result, PerContext))
 

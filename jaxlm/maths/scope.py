@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import jax
 import numpy as np
@@ -33,3 +34,8 @@ def seed_words(seed: int, count: int, dtype: type[np.uint32] | type[np.uint64]) 
         return np.random.SeedSequence(seed).generate_state(count, dtype)
     except (TypeError, ValueError):
         raise InputError(f"the seed must be a whole number, 0 or more, not {seed!r}") from None
+
+
+def as_key(words: Any = (0, 0)) -> jax.Array:
+    """A JAX key from two uint32 words, whatever the default generator is."""
+    return jax.random.wrap_key_data(jax.numpy.asarray(words, np.uint32), impl="threefry2x32")

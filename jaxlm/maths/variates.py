@@ -96,4 +96,5 @@ def _invert(level: Array, trials: Array, chance: Array) -> Array:
         return value + 1, excess - mass, mass, count + ((excess > 0) & (mass > 0))
 
     none = jnp.exp(trials * jnp.log1p(-chance))
-    return lax.while_loop(unfinished, advance, (jnp.zeros(()), level - none, none, jnp.zeros_like(none)))[3]
+    start: tuple[Array, ...] = jnp.zeros(()), level - none, none, jnp.zeros_like(none)
+    return lax.while_loop(unfinished, advance, start)[3]

@@ -1,0 +1,119 @@
+"""Small seatings, their exact posteriors by quadrature, and comparisons within Monte Carlo error.
+
+A seating is a list of groups, a group a list of restaurants, and a restaurant a list of table sizes.
+"""
+
+from collections import Counter
+
+import numpy as np
+
+from jaxlm_reference.records import Histogram, Statistics
+
+# A correct sampler is this many standard errors out once in 1.7 million comparisons, or once in 30,000 when
+# the error is estimated from 25 batches.
+SIGMAS = 5
+BATCHES = 25
+
+SMALL = [
+    [[9, 4, 2, 1, 1, 1, 1, 3, 1, 1]],
+    [[5], [2], [3], [2], [1], [7, 1, 1], [2, 1], [1, 1, 1, 1], [4, 2, 1]],  # several have one table
+]
+
+
+def histogram(groups):
+    rows = [(g, *item) for g, values in enumerate(groups) for item in sorted(Counter(values).items())]
+    return Histogram(*np.array(rows, np.int64).reshape(-1, 3).T)
+
+
+def statistics_of(seating):
+    return Statistics(
+        customers=histogram([map(sum, group) for group in seating]),
+        tables=histogram([map(len, group) for group in seating]),
+        sizes=histogram([[size for tables in group for size in tables] for group in seating]),
+    )
+
+
+def direct_log_likelihood(group, discount, strength):
+    """Factor by factor, sharing nothing with the library."""
+    total = np.zeros(np.broadcast(discount, strength).shape)
+    for tables in group:
+        total += sum(np.log(strength + i * discount) for i in range(1, len(tables)))
+        total -= sum(np.log(strength + i) for i in range(1, sum(tables)))
+        total += sum(np.log(j - discount) for size in tables for j in range(1, size))
+    return total
+
+
+def nodes(low, high, count=120):
+    """Gauss–Legendre points and weights, crowded towards `low`."""
+    points, weights = np.polynomial.legendre.leggauss(count)
+    unit = (points + 1) / 2
+    return low + (high - low) * unit**2, (high - low) * unit * weights
+
+
+def moments(discount, strength):
+    return np.stack(np.broadcast_arrays(discount, strength, discount**2, strength**2, discount * strength))
+
+
+def exact_moments(group, log_prior=lambda d, theta: -theta, discount=None, strength=None):
+    """Posterior means of d, θ, d², θ² and d·θ, which between them give the correlation."""
+    lowest = 0 if strength is None else max(0, -strength)
+    d, d_weight = nodes(lowest, 1) if discount is None else (np.array([discount]), np.ones(1))
+    theta, theta_weight = nodes(0, 60) if strength is None else (np.array([strength]), np.ones(1))
+    d, theta = d[:, None], theta[None, :]
+    log_density = direct_log_likelihood(group, d, theta) + log_prior(d, theta)
+    mass = np.exp(log_density - log_density.max()) * np.outer(d_weight, theta_weight)
+    return (moments(d, theta) * mass).sum(axis=(1, 2)) / mass.sum()
+
+
+def assert_mean(independent, expected):
+    """The last axis holds independent estimates of `expected`."""
+    error = independent.std(axis=-1, ddof=1) / np.sqrt(independent.shape[-1])
+    miss = np.abs(independent.mean(axis=-1) - expected)
+    assert np.all(miss <= SIGMAS * error + 1e-12 * np.abs(expected)), f"off by {miss} with errors of {error}"
+
+
+def assert_chain_mean(series, expected):
+    """The last axis is one long chain."""
+    assert_mean(series.reshape(*series.shape[:-1], BATCHES, -1).mean(axis=-1), expected)
+
+
+def assert_posterior(trace, seating, **model):
+    """`trace` is one chain, whose batches are compared, or many chains, whose means are."""
+    for index, group in enumerate(seating):
+        fixed = {name: value[index] if isinstance(value, tuple) else value for name, value in model.items()}
+        drawn = moments(trace["discount"][..., index], trace["strength"][..., index])
+        assert_chain_mean(drawn.reshape(len(drawn), -1), exact_moments(group, **fixed))
+
+
+def run(sampler, statistics, steps, burn_in=50, seed=0):
+    """The states after burn-in, stacked. `statistics` may be a function that reseats given the state."""
+    current = statistics if callable(statistics) else lambda state: statistics
+    state = sampler.start(current({"discount": [0.5] * 9, "strength": [1.0] * 9}), seed)
+    states = []
+    for sweep in range(burn_in + steps):
+        state = sampler.step(state, current(state), sweep, burn_in)
+        states.append(state)
+    return {name: np.array([state[name] for state in states[burn_in:]]) for name in state}
+
+
+def seat_forward(customers, discount, strength, rng):
+    tables = [1]
+    for seated in range(1, customers):
+        bounds = np.cumsum(np.subtract(tables, discount))
+        chosen = np.searchsorted(bounds, rng.random() * (seated + strength))
+        if chosen == len(tables):
+            tables.append(0)
+        tables[chosen] += 1
+    return tables
+
+
+def assert_keeps_the_prior(sampler, steps):
+    """Drawing a new seating from the model before every step must leave d and θ with their prior."""
+    rng = np.random.default_rng(0)
+
+    def reseat(state):
+        values = zip(state["discount"][:2], state["strength"][:2], strict=True)
+        return statistics_of([[seat_forward(size, *pair, rng) for size in (2, 7)] for pair in values])
+
+    trace = run(sampler, reseat, steps)
+    assert_chain_mean(moments(trace["discount"].T, trace["strength"].T), np.c_[[1 / 2, 1, 1 / 3, 2, 1 / 2]])
