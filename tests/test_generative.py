@@ -1,0 +1,146 @@
+"""The forward models, against enumeration. Each comparison raises a false alarm once in 100,000 runs."""
+
+import itertools
+import subprocess
+import sys
+from collections import Counter
+
+import jax
+import numpy as np
+import pytest
+from numpyro.infer import Predictive
+from scipy import stats
+
+from jaxlm.checks.exact import ExactPosterior, latent_posterior, sentence_events
+from jaxlm.checks.prior import Prior
+from jaxlm.errors import InputError
+from jaxlm.maths.generative import Emission, hpylm, lwlm, uniform_base
+from jaxlm.maths.generative_sticks import expected_leftover
+from jaxlm.maths.priors import hierarchical_prior
+from jaxlm_reference.records import END, Hyperparameters
+
+FALSE_ALARM = 1e-5
+BASE = np.array([0, 0.2, 0.3, 0.5])
+FIXED = Hyperparameters(np.array([0.3, 0.0, 0.4]), np.array([1.5, 0.8, -0.1]))
+# The truncation then changes the chance that two tokens agree by about 0.001, far below what is resolved.
+STICKS = 12
+
+
+def draw(model, samples, *arguments, **options):
+    predictive = Predictive(model, num_samples=samples, parallel=True)
+    drawn = jax.jit(lambda key: predictive(key, *arguments, **options))(jax.random.key(0))
+    return {site: np.array(value) for site, value in drawn.items()}
+
+
+def fixed_prior(contexts):
+    return FIXED.discount[: contexts.order], FIXED.strength[: contexts.order]
+
+
+def assert_follows(outcomes, law):
+    """Pearson's test, with the outcomes expected fewer than 20 times pooled."""
+    seen = Counter(outcomes)
+    assert set(seen) <= set(law)
+    assert sum(law.values()) == pytest.approx(1)
+    observed = np.array([seen[outcome] for outcome in law])
+    expected = np.array(list(law.values())) * seen.total()
+    cell = np.unique(np.where(expected < 20, -1, np.arange(len(law))), return_inverse=True)[1]
+    assert cell.max() > 2
+    test = stats.chisquare(np.bincount(cell, observed), np.bincount(cell, expected), sum_check=False)
+    assert test.pvalue > FALSE_ALARM
+
+
+def rows(array):
+    return map(tuple, array.tolist())
+
+
+def text_law(tokens, order, prior):
+    law = {}
+    for words in itertools.product([END, 2, 3], repeat=tokens):
+        sentences = [[int(word) for word in part] for part in "".join(map(str, words)).split(str(END))]
+        events = sentence_events(sentences, order)[:tokens]
+        law[words] = np.exp(ExactPosterior(events, order, BASE, prior).log_evidence)
+    return law
+
+
+@pytest.mark.parametrize(("sticks", "samples"), [(None, 40_000), (STICKS, 2000)])
+def test_running_text_has_the_exact_law(sticks, samples):
+    drawn = draw(hpylm, samples, 5, 3, BASE, prior=fixed_prior, sticks=sticks)
+    assert_follows(rows(drawn["word"]), text_law(5, 3, FIXED))
+    if sticks:
+        assert drawn["distribution_2"].sum(axis=-1) == pytest.approx(1, abs=1e-5)
+        leftover = drawn["leftover_2"].ravel()
+        assert stats.ttest_1samp(leftover, expected_leftover(sticks, 0.4, -0.1)).pvalue > FALSE_ALARM
+
+
+def test_default_prior_is_integrated_as_the_enumerator_does():
+    assert_follows(rows(draw(hpylm, 40_000, 4, 2, BASE)["word"]), text_law(4, 2, Prior()))
+
+
+def test_given_contexts_give_exact_words_and_tables():
+    padded = np.array([[0, 1], [0, 1], [1, 1], [-1, 1], [1, 0], [0, 1]])
+    contexts = [tuple(int(word) for word in row if word >= 0) for row in padded]
+    drawn = draw(hpylm, 40_000, 6, 3, [0.3, 0.7], prior=fixed_prior, contexts=padded)
+    opened = (drawn["table"] == np.arange(6)[:, None]).sum(axis=1)
+    for depth in range(3):
+        law = {}
+        for words in itertools.product([0, 1], repeat=6):
+            exact = ExactPosterior(zip(contexts, words, strict=True), 3, [0.3, 0.7], FIXED)
+            for tables, chance in enumerate(exact.tables(depth)):
+                if chance:
+                    law[(*words, tables)] = chance * np.exp(exact.log_evidence)
+        assert_follows(rows(np.column_stack([drawn["word"], opened[:, depth]])), law)
+
+
+def test_exact_form_does_not_depend_on_the_vocabulary():
+    words = draw(hpylm, 2000, 2, 1, uniform_base(100_001), prior=fixed_prior)["word"]
+    repeats = int((words[:, 0] == words[:, 1]).sum())
+    assert stats.binomtest(repeats, 2000, (1 - 0.3) / (1 + 1.5)).pvalue > FALSE_ALARM
+
+
+@pytest.mark.parametrize(("sticks", "samples"), [(None, 100_000), (STICKS, 3000)])
+def test_latent_words_have_the_exact_joint_law(sticks, samples):
+    emission = Emission(0.3, 0.6, np.array([0, 0, 0.6, 0.4]))
+    drawn = draw(lwlm, samples, 4, 2, BASE, emission, prior=fixed_prior, sticks=sticks)
+    assert_follows(rows(drawn["latent"]), text_law(4, 2, FIXED))
+    assert np.array_equal(drawn["latent"] == END, drawn["word"] == END)
+    for first, second in ([2, 3], [2, 2]):
+        matching = (drawn["word"] == [first, END, second, END]).all(axis=1)
+        law = latent_posterior([[first], [second]], 2, *(part[:2] for part in FIXED), BASE, *emission)
+        if sticks is None:
+            assert_follows(rows(drawn["latent"][matching, ::2]), law)
+    one_source = (drawn["latent"][:, :3] == 3).all(axis=1)
+    emitting = Hyperparameters(np.array([0.3]), np.array([0.6]))
+    law = {
+        words: np.exp(ExactPosterior([((), word) for word in words], 1, emission.base, emitting).log_evidence)
+        for words in itertools.product([2, 3], repeat=3)
+    }
+    assert_follows(rows(drawn["word"][one_source, :3]), law)
+
+
+def test_dirichlet_emission_is_additive_smoothing():
+    discount, strength, base = Emission.dirichlet(7, alpha=0.5)
+    fixed = Hyperparameters(np.array([discount]), np.array([strength]))
+    exact = ExactPosterior([((), 3), ((), 3), ((), 4)], 1, base, fixed)
+    assert exact.prob((), 3) == pytest.approx((2 + 0.5) / (3 + 5 * 0.5))
+    assert exact.prob((), END) == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"tokens": 0}, "at least 1"),
+        ({"base": np.eye(2)}, "one mass for each"),
+        ({"contexts": np.zeros((3, 2))}, "must have shape"),
+        ({"sticks": 0}, "at least one stick"),
+        ({"sticks": 5, "base": uniform_base(20_000)}, "too many contexts"),
+        ({"prior": hierarchical_prior}, "by depth"),
+    ],
+)
+def test_bad_arguments(options, message):
+    with pytest.raises(InputError, match=message):
+        draw(hpylm, 2, **{"tokens": 3, "order": 2, "base": BASE, **options})
+
+
+def test_the_forward_models_load_no_sampler():
+    script = "import sys, jaxlm.maths.generative; sys.exit('jaxlm_reference.seating' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
