@@ -1,1 +1,57 @@
-"""Bayesian n-gram language models."""
+"""Bayesian n-gram language models: the hierarchical Pitman-Yor and latent words language models."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from jaxlm.errors import InputError
+
+if TYPE_CHECKING:
+    from jaxlm import checks
+    from jaxlm.api import HPYLM, LWLM, load
+    from jaxlm.maths import generative
+    from jaxlm.maths.chains import sample_hyperparameters
+    from jaxlm.maths.factor import seating_factor
+    from jaxlm.maths.predictive import predictive_probability
+    from jaxlm.maths.priors import Contexts, PerContext, hierarchical_prior
+    from jaxlm_reference.franchise import Franchise, Uniform
+
+__all__ = [
+    "HPYLM",
+    "LWLM",
+    "Contexts",
+    "Franchise",
+    "InputError",
+    "PerContext",
+    "Uniform",
+    "checks",
+    "generative",
+    "hierarchical_prior",
+    "load",
+    "predictive_probability",
+    "sample_hyperparameters",
+    "seating_factor",
+]
+
+# Names are imported on first use, because Numba, JAX and NumPyro take seconds.
+_MODULES = {"checks": "jaxlm.checks", "generative": "jaxlm.maths.generative"}
+_HOMES = {
+    "jaxlm.api": ("HPYLM", "LWLM", "load"),
+    "jaxlm.maths.chains": ("sample_hyperparameters",),
+    "jaxlm.maths.factor": ("seating_factor",),
+    "jaxlm.maths.predictive": ("predictive_probability",),
+    "jaxlm.maths.priors": ("Contexts", "PerContext", "hierarchical_prior"),
+    "jaxlm_reference.franchise": ("Franchise", "Uniform"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return importlib.import_module(_MODULES[name])
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(home), name)
+    raise AttributeError(f"module 'jaxlm' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -31,11 +31,17 @@ def _assign_rows(bounds: Array, rows: Array) -> tuple[int, int]:
     return narrow, wide
 
 
-def empty_counts(bounds: Array, samples: int) -> Counts:
-    """Room for nodes with at most `bounds` customers, and at least one unless the bound is 0."""
+def shape_for(bounds: Array, samples: int) -> Counts:
+    """The shape of the counts of nodes with at most `bounds` customers, and at least one unless the bound is 0."""
     rows = np.empty(len(bounds), np.int32)
     narrow, wide = _assign_rows(bounds, rows)
-    counts = Counts(rows, np.zeros((narrow, 2, samples), np.uint8), np.zeros((wide, 2, samples), np.int32))
+    shapes = np.empty((narrow, 2, samples), np.uint8), np.empty((wide, 2, samples), np.int32)
+    return Counts(rows, *shapes)
+
+
+def blank_like(shape: Counts) -> Counts:
+    """Counts to `store` samples in."""
+    counts = Counts(shape.row, *(np.zeros(rows.shape, rows.dtype) for rows in (shape.narrow, shape.wide)))
     counts.narrow[1] = 1
     return counts
 

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlm_reference.counts import by_node
+from jaxlm_reference.counts import by_node, read
 from jaxlm_reference.index import ROOT, unigram
+from jaxlm_reference.invariants import require
 from jaxlm_reference.jit import inline, kernel
 from jaxlm_reference.records import END, START, UNKNOWN, Array
 from jaxlm_reference.rng import uniform
@@ -19,8 +20,23 @@ class Ladders(NamedTuple):
     root: Array  # (samples, words) float64: of the root's probabilities
 
 
+@kernel
+def _totals_add_up(snapshot: Snapshot) -> bool:
+    for context, row in enumerate(snapshot.restaurants.row):
+        for sample in range(snapshot.root.shape[1]):
+            customers, tables = read(snapshot.restaurants, row, sample)
+            for dish in range(snapshot.trie.first_dish[context], snapshot.trie.first_dish[context + 1]):
+                seated, opened = read(snapshot.dishes, snapshot.dishes.row[dish], sample)
+                customers, tables = customers - seated, tables - opened
+            if customers != 0 or tables != 0:
+                return False
+    return True
+
+
 def ladders_of(snapshot: Snapshot, words_outside: int = 0) -> Ladders:
     """`<unk>` stands for the words outside the vocabulary."""
+    # Otherwise a draw might reject for ever.
+    require(_totals_add_up(snapshot), "a restaurant's totals are not those of its dishes")
     counts = snapshot.dishes
     most = by_node(counts, counts.narrow[:, 0].max(axis=1), counts.wide[:, 0].max(axis=1))
     root = snapshot.root[:-1].T.copy()

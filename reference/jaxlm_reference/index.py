@@ -71,6 +71,25 @@ def find(index: Index, prefix: int, word: int) -> int:
 
 
 @inline
+def find_all(index: Index, words: Array) -> int:
+    """The node of an n-gram, or NONE."""
+    node = ROOT
+    for word in words:
+        node = find(index, node, word) if node != NONE and word >= 0 else NONE
+    return node
+
+
+@inline
+def find_longest(index: Index, words: Array) -> int:
+    """The node of the longest n-gram that the words end with."""
+    for start in range(len(words)):
+        node = find_all(index, words[start:])
+        if node != NONE:
+            return node
+    return ROOT
+
+
+@inline
 def _enter(index: Index, node: int) -> None:
     slot, tag = _home(index, index.grams[node].prefix, index.grams[node].word)
     while index.slots[slot] != 0:

@@ -2,17 +2,18 @@
 
 import numpy as np
 
-from jaxlm_reference.index import ROOT, find, used
+from jaxlm_reference.index import ROOT, Index, find, used
+from jaxlm_reference.jit import kernel
 from jaxlm_reference.records import Array
 from jaxlm_reference.seating import Seating
 from jaxlm_reference.tables import NO_BIN
 
 
 class BrokenInvariant(Exception):
-    """The seating contradicts itself."""
+    """A seating or snapshot contradicts itself."""
 
 
-def _require(holds: object, rule: str) -> None:
+def require(holds: object, rule: str) -> None:
     if not np.all(holds):
         raise BrokenInvariant(rule)
 
@@ -20,7 +21,7 @@ def _require(holds: object, rule: str) -> None:
 def _chain(bins: Array, current: int) -> list[int]:
     chain: list[int] = []
     while current != NO_BIN:
-        _require(len(chain) < len(bins), "a list of bins loops")
+        require(len(chain) < len(bins), "a list of bins loops")
         chain.append(int(current))
         current = bins[current].next
     return chain
@@ -33,13 +34,18 @@ def table_sizes(seating: Seating, dish: int) -> list[int]:
     return shared + [1] * (int(seating.dishes[dish].tables) - len(shared))
 
 
-def _check_index(seating: Seating) -> None:
-    grams = used(seating.lookup)
-    for node in range(1, len(grams)):
-        prefix, word, suffix = grams[node].tolist()
-        _require(find(seating.lookup, prefix, word) == node, "an n-gram cannot be found")
-        expected = ROOT if prefix == ROOT else find(seating.lookup, int(grams[prefix].suffix), word)
-        _require(suffix == expected, "a dish's parent is not its suffix")
+@kernel
+def _is_linked(index: Index) -> bool:
+    for node in range(1, index.size[0]):
+        gram = index.grams[node]
+        suffix = ROOT if gram.prefix == ROOT else find(index, index.grams[gram.prefix].suffix, gram.word)
+        if find(index, gram.prefix, gram.word) != node or gram.suffix != suffix:
+            return False
+    return True
+
+
+def check_index(index: Index) -> None:
+    require(_is_linked(index), "an n-gram cannot be found, or its parent is not its suffix")
 
 
 def _check_tables(seating: Seating, dishes: Array) -> None:
@@ -48,10 +54,10 @@ def _check_tables(seating: Seating, dishes: Array) -> None:
         chain = _chain(seating.bins, dish.first_bin)
         owned += chain
         bins, sizes = seating.bins[chain], table_sizes(seating, node)
-        _require(np.diff([*bins["seats"], 1]) < 0, "bins are not in falling order of size")
-        _require(bins["tables"] > 0, "a bin is empty")
-        _require((sum(sizes), len(sizes)) == (dish.customers, dish.tables), "a dish miscounts its tables")
-    _require(sorted(owned) == list(range(1, seating.bins[NO_BIN].tables + 1)), "a bin is lost or shared")
+        require(np.diff([*bins["seats"], 1]) < 0, "bins are not in falling order of size")
+        require(bins["tables"] > 0, "a bin is empty")
+        require((sum(sizes), len(sizes)) == (dish.customers, dish.tables), "a dish miscounts its tables")
+    require(sorted(owned) == list(range(1, seating.bins[NO_BIN].tables + 1)), "a bin is lost or shared")
 
 
 def check(seating: Seating) -> Array:
@@ -59,12 +65,12 @@ def check(seating: Seating) -> Array:
     grams = used(seating.lookup)[1:]
     nodes = len(grams) + 1
     dishes, restaurants = seating.dishes[:nodes], seating.restaurants[:nodes]
-    _check_index(seating)
+    check_index(seating.lookup)
     _check_tables(seating, dishes)
     for field in ("customers", "tables"):
         totals = np.bincount(grams["prefix"], dishes[field][1:], len(restaurants))
-        _require(totals == restaurants[field], f"a restaurant miscounts its {field}")
+        require(totals == restaurants[field], f"a restaurant miscounts its {field}")
     direct = dishes["customers"] - np.bincount(grams["suffix"], dishes["tables"][1:], nodes).astype(int)
     direct[ROOT] = 0
-    _require(direct >= 0, "a table has no customer in the parent restaurant")
+    require(direct >= 0, "a table has no customer in the parent restaurant")
     return direct

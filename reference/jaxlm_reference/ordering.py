@@ -6,7 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlm_reference.index import GRAM, ROOT, Index, Trie, expect, extend, index_of, lengthened, used, with_room
+from jaxlm_reference.index import (
+    GRAM,
+    ROOT,
+    Index,
+    Trie,
+    expect,
+    extend,
+    index_of,
+    lengthened,
+    used,
+    with_room,
+)
 from jaxlm_reference.jit import kernel
 from jaxlm_reference.records import Array
 
@@ -47,7 +58,9 @@ def _lengthen(index: Index, lines: Lines, nodes: Array, size: int, start: int, s
             nodes[position] = extend(index, nodes[position - 1] if size > 1 else ROOT, lines.words[position])
 
 
-def _insert_lines(grams: Array, lines: Lines, order: int, watch: Callable[[int], None]) -> tuple[Array, Array]:
+def _insert_lines(
+    grams: Array, lines: Lines, order: int, watch: Callable[[int], None]
+) -> tuple[Array, Array]:
     index, nodes = index_of(grams), np.zeros(len(lines.words), np.int32)
     for size in range(1, order + 1):
         for stop in range(len(nodes), 0, -_BLOCK):
@@ -108,7 +121,11 @@ def level_order(grams: Array, keep: Array | None = None) -> tuple[Array, Array, 
 
 
 def index_lines(
-    grams: Array, vocabulary_size: int, lines: Lines, order: int, watch: Callable[[int], None] = lambda _: None
+    grams: Array,
+    vocabulary_size: int,
+    lines: Lines,
+    order: int,
+    watch: Callable[[int], None] = lambda _: None,
 ) -> tuple[Array, Array, Array]:
     """Add a vocabulary, and every n-gram of the lines, to n-grams in level order.
 
@@ -142,12 +159,13 @@ def levels_of(grams: Array, order: int) -> Array:
     return np.array(levels)
 
 
-def trie_of(grams: Array, order: int) -> Trie:
-    """The trie of n-grams that are already in level order."""
+def trie_of(index: Index, order: int) -> Trie:
+    """The trie of a full index that is already in level order."""
+    grams = index.grams
     levels = levels_of(grams, order)
     first_dish = np.empty(levels[order] + 1, np.int32)
     _find_first_dishes(grams, first_dish)
-    return Trie(index_of(grams), first_dish, levels)
+    return Trie(index, first_dish, levels)
 
 
 def depths(levels: Array) -> Array:

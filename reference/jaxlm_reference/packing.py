@@ -2,10 +2,15 @@
 
 import numpy as np
 
+from jaxlm_reference.counts import read
 from jaxlm_reference.index import ROOT
+from jaxlm_reference.invariants import require
 from jaxlm_reference.jit import kernel
-from jaxlm_reference.records import Array
-from jaxlm_reference.seating import Seating
+from jaxlm_reference.ordering import depths
+from jaxlm_reference.records import Array, Hyperparameters
+from jaxlm_reference.rng import new_rng
+from jaxlm_reference.seating import Seating, empty_seating
+from jaxlm_reference.snapshot import Snapshot
 from jaxlm_reference.tables import NO_BIN, count_tables
 
 
@@ -50,6 +55,32 @@ def _reseat(seating: Seating, customers: Array, rows: Array) -> bool:
     return row < 0
 
 
+@kernel
+def _direct_customers(snapshot: Snapshot, customers: Array) -> None:
+    last = snapshot.root.shape[1] - 1
+    for dish in range(1, len(customers)):
+        seated, tables = read(snapshot.dishes, snapshot.dishes.row[dish], last)
+        customers[dish] += int(seated)
+        customers[snapshot.trie.lookup.grams[dish].suffix] -= int(tables)
+    customers[ROOT] = 0
+
+
+def customers_of(snapshot: Snapshot) -> Array:
+    """(nodes,) int32: the training tokens at each dish, as opposed to customers that tables sent."""
+    customers = np.zeros(len(snapshot.dishes.row), np.int32)
+    _direct_customers(snapshot, customers)
+    return customers
+
+
+def thaw(snapshot: Snapshot, shared: Array) -> Seating:
+    """The seating of a chain that ended with the `shared` tables, with the last sample's hyperparameters."""
+    groups = snapshot.group if len(snapshot.group) else depths(snapshot.trie.levels[:-1])
+    hyper = Hyperparameters(snapshot.discount[:, -1], snapshot.strength[:, -1])
+    seating = empty_seating(snapshot.trie.lookup, groups, hyper, snapshot.base[:-1], new_rng(), len(shared))
+    restore_tables(seating, customers_of(snapshot), shared)
+    return seating
+
+
 def renumbered(shared: Array, new_ids: Array) -> Array:
     """The same tables after their nodes took new ids, in the same order."""
     return np.column_stack([new_ids[shared[:, 0]], shared[:, 1:]])
@@ -57,5 +88,5 @@ def renumbered(shared: Array, new_ids: Array) -> Array:
 
 def restore_tables(seating: Seating, customers: Array, shared: Array) -> None:
     """Fill an empty seating in level order with a text's `customers` for each dish, at the `shared` tables."""
-    if not _reseat(seating, customers, shared):
-        raise ValueError("the tables do not fit the text")
+    fits = customers.min() >= 0 and customers.sum() < 2**31 and _reseat(seating, customers, shared)
+    require(fits, "the tables do not fit the text")

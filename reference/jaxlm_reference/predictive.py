@@ -1,6 +1,6 @@
 """The sampler's side of the predictive probability (Teh 2006), shared by seating and prediction.
 
-    p(w | u) = scale * (c_uw - d * t_uw) + backoff * p(w | u')
+p(w | u) = scale * (c_uw - d * t_uw) + backoff * p(w | u')
 """
 
 from typing import TypeVar

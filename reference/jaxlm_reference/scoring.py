@@ -44,7 +44,10 @@ def _resolve(snapshot: Snapshot, words: Array, begins: Array, contexts: Array, d
 @inline
 def _interpolate(snapshot: Snapshot, context: int, dish: int, group: int, probabilities: Array) -> None:
     """Turn each sample's p(w | u') into p(w | u)."""
-    context_row, dish_row = snapshot.restaurants.row[context], 0 if dish == NONE else snapshot.dishes.row[dish]
+    context_row, dish_row = (
+        snapshot.restaurants.row[context],
+        0 if dish == NONE else snapshot.dishes.row[dish],
+    )
     for sample in range(len(probabilities)):
         scale, backoff, discount = sample_weights(snapshot, context_row, group, sample)
         own = table_weight(snapshot, dish_row, sample, discount)

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlm_reference.counts import Counts, empty_counts, gather, read, store
-from jaxlm_reference.index import NONE, ROOT, Trie, find, unigram, used
+from jaxlm_reference.counts import Counts, blank_like, gather, read, shape_for, store
+from jaxlm_reference.index import NONE, ROOT, Trie, find, find_longest, index_of, unigram, used
 from jaxlm_reference.jit import inline
 from jaxlm_reference.ordering import trie_of
 from jaxlm_reference.predictive import discounted, weights
@@ -27,7 +27,13 @@ class Snapshot(NamedTuple):
 
 
 def snapshot_of(
-    trie: Trie, dishes: Counts, restaurants: Counts, group: Array, discount: Array, strength: Array, base: Array
+    trie: Trie,
+    dishes: Counts,
+    restaurants: Counts,
+    group: Array,
+    discount: Array,
+    strength: Array,
+    base: Array,
 ) -> Snapshot:
     customers, tables = gather(restaurants, np.array([ROOT]))[0]
     scale, backoff = weights(customers, tables, discount[0], strength[0])
@@ -38,14 +44,17 @@ def snapshot_of(
 
 def freeze(seating: Seating) -> Snapshot:
     """One sample: a seating in level order, with a group for each depth."""
-    trie = trie_of(used(seating.lookup).copy(), len(seating.discount))
+    trie = trie_of(index_of(used(seating.lookup).copy()), len(seating.discount))
 
     def kept(records: Array) -> Counts:
-        counts = empty_counts(records["customers"], 1)
+        counts = blank_like(shape_for(records["customers"], 1))
         store(counts, 0, records)
         return counts
 
-    dishes, restaurants = kept(seating.dishes[: trie.levels[-1]]), kept(seating.restaurants[: trie.levels[-2]])
+    dishes, restaurants = (
+        kept(seating.dishes[: trie.levels[-1]]),
+        kept(seating.restaurants[: trie.levels[-2]]),
+    )
     discount, strength = seating.discount[:, None].copy(), seating.strength[:, None].copy()
     return snapshot_of(trie, dishes, restaurants, BY_DEPTH, discount, strength, np.append(seating.base, 0.0))
 
@@ -114,10 +123,4 @@ def follow(snapshot: Snapshot, sample: int, context: int, word: int) -> tuple[fl
 @inline
 def context_of(snapshot: Snapshot, words: Array) -> int:
     """The longest known context that these words end with."""
-    for start in range(max(0, len(words) - order_of(snapshot) + 1), len(words)):
-        node = ROOT
-        for position in range(start, len(words)):
-            node = find(snapshot.trie.lookup, node, words[position]) if node != NONE else NONE
-        if node != NONE:
-            return node
-    return ROOT
+    return find_longest(snapshot.trie.lookup, words[max(0, len(words) - order_of(snapshot) + 1) :])

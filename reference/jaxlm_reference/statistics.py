@@ -40,7 +40,10 @@ def _count_all(seating: Seating, tally: _Tally) -> None:
     for dish in range(nodes):
         current = seating.dishes[dish].first_bin
         while current != NO_BIN:
-            group, tables = seating.restaurants[seating.lookup.grams[dish].prefix].group, seating.bins[current]
+            group, tables = (
+                seating.restaurants[seating.lookup.grams[dish].prefix].group,
+                seating.bins[current],
+            )
             _count(tally, _SIZES, group, tables.seats, tables.tables)
             _count(tally, _SIZES, group, 1, -tables.tables)
             current = tables.next

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlm_reference.index import ROOT
+from jaxlm_reference.index import ROOT, Trie
 from jaxlm_reference.jit import Id, kernel, prefetch
 from jaxlm_reference.records import Array
 from jaxlm_reference.seating import Seating, add_customer, remove_customer
@@ -41,6 +41,13 @@ def occurrences_of(grams: Array, customers: Array) -> Array:
     occurrences = customers.copy()
     _add_to_suffixes(grams, occurrences)
     return occurrences
+
+
+def context_occurrences(trie: Trie, occurrences: Array) -> Array:
+    """How many tokens follow each context: the most customers that its restaurant can have."""
+    followers = np.zeros(trie.levels[-2], np.int32)
+    np.add.at(followers, trie.lookup.grams["prefix"][1:], occurrences[1:])
+    return followers
 
 
 @kernel

@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxlm_reference.counts import gather
 from jaxlm_reference.index import ROOT, unigram
+from jaxlm_reference.invariants import BrokenInvariant
 from jaxlm_reference.jit import Id, inline, kernel
 from jaxlm_reference.ordering import group_by
 from jaxlm_reference.predictive import discounted, weights
@@ -24,6 +25,7 @@ class Emitters(NamedTuple):
 
     starts: Array  # (words + 1,) int32: w's pairs are starts[w]:starts[w + 1], by latent word
     latent: Array  # (pairs,) uint32
+    observed: Array  # (pairs,) uint32
     own: Array  # (pairs,) float64
     tokens: Array  # (pairs,) int64: how often the pair occurs in the training text
     backoff: Array  # (words,) float64: 0 for the boundaries
@@ -46,14 +48,18 @@ class _Scratch(NamedTuple):
 def emitters_of(emissions: Snapshot) -> Emitters:
     words, first = len(emissions.base) - 1, emissions.trie.levels[2]
     discount, strength = emissions.discount[1, 0], emissions.strength[1, 0]
-    scale, backoff = weights(*gather(emissions.restaurants, np.arange(1, first))[..., 0].T, discount, strength)
+    scale, backoff = weights(
+        *gather(emissions.restaurants, np.arange(1, first))[..., 0].T, discount, strength
+    )
     backoff[[START, END]] = 0.0
     grams = emissions.trie.lookup.grams[first:]
     starts, pairs = group_by(grams["word"], words)
     latent = grams["prefix"][pairs] - Id(1)
     customers, tables = gather(emissions.dishes, first + pairs)[..., 0].T
     own = scale[latent] * discounted(customers, tables, discount)
-    return Emitters(starts, latent, own, customers.astype(np.int64), backoff, emissions.base[:-1])
+    return Emitters(
+        starts, latent, grams["word"][pairs], own, customers.astype(np.int64), backoff, emissions.base[:-1]
+    )
 
 
 @inline
@@ -63,6 +69,8 @@ def _merge(belief: Belief, start: int, size: int, context: int, weight: float) -
         if belief.contexts[entry] == context:
             belief.weights[entry] += weight
             return size
+    if size == len(belief.contexts):
+        raise BrokenInvariant("a sample's probabilities do not sum to 1")
     belief.contexts[size], belief.weights[size] = context, weight
     return size + 1
 
@@ -140,7 +148,9 @@ def _condition(model: Snapshot, scratch: _Scratch, size: int, probability: float
 
 
 @kernel
-def _filter(model: Snapshot, emitters: Emitters, words: Array, beam: int, scratch: _Scratch, out: Array) -> None:
+def _filter(
+    model: Snapshot, emitters: Emitters, words: Array, beam: int, scratch: _Scratch, out: Array
+) -> None:
     """Score each word, and leave in `prior` the distribution of the last one's latent word."""
     scratch.belief.contexts[0], scratch.belief.weights[0], size = ROOT, 1.0, 1
     for position, word in enumerate(words):
@@ -161,6 +171,7 @@ def _run(model: Snapshot, emitters: Emitters, words: Array, beam: int) -> tuple[
         return Belief(np.empty(capacity, Id), np.empty(capacity))
 
     # At most `beam` latent words and `beam` longer histories can each hold 1 / beam of the mass.
+    beam = min(beam, 2**62)
     vocabulary, restaurants = len(emitters.base), len(model.restaurants.row)
     most = min(2 * beam + 4, restaurants + vocabulary + 1)
     reached = belief(most * order_of(model))
@@ -178,8 +189,7 @@ def latent_probabilities(model: Snapshot, emitters: Emitters, words: Array, beam
 def latent_distribution(model: Snapshot, emitters: Emitters, context: Array, beam: int) -> Array:
     """(words,): the probability of each next word."""
     prior = _run(model, emitters, np.append(context, np.int32(END)), beam)[1]
-    emitted = np.repeat(np.arange(len(prior)), np.diff(emitters.starts))
     out = (prior @ emitters.backoff) * emitters.base
-    out += np.bincount(emitted, prior[emitters.latent] * emitters.own, len(prior))
+    out += np.bincount(emitters.observed, prior[emitters.latent] * emitters.own, len(prior))
     out[END] = prior[END]
     return out

@@ -83,7 +83,9 @@ def _emission(seating: Seating, latent: int, word: int) -> tuple[float, int]:
 
 
 @inline
-def _factors(state: LatentState, position: int, span: int, latent: int, scratch: Scratch) -> tuple[float, ...]:
+def _factors(
+    state: LatentState, position: int, span: int, latent: int, scratch: Scratch
+) -> tuple[float, ...]:
     """With the position's customers removed: the n-grams' product, the emission, and the sliced factor."""
     seating, word = state.transitions.seating, state.observed[position]
     first, node = predict(seating, seating.lookup.grams[state.transitions.dish[position]].prefix, latent)
@@ -174,7 +176,9 @@ def _accept(state: LatentState, position: int, span: int, scratch: Scratch) -> N
     for offset in range(span):
         transitions.dish[position + offset] = scratch.dishes[offset]
     # The emission is one customer, so its factor in the product was exact.
-    emissions.dish[position] = dish_for(emissions.seating, unigram(scratch.window[0]), state.observed[position])
+    emissions.dish[position] = dish_for(
+        emissions.seating, unigram(scratch.window[0]), state.observed[position]
+    )
     add_customer(emissions.seating, emissions.dish[position])
     for side, by_word in ((transitions, False), (emissions, True)):
         _refile(side, by_word)

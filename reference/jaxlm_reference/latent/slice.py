@@ -59,7 +59,9 @@ def draw_slice(state: LatentState, position: int, sliced: float, floor: float) -
     target, reach = target - share, 1.0
     while dish != ROOT:
         scale, backoff, discount = restaurant_weights(seating, seating.lookup.grams[dish].prefix)
-        term = reach * scale * discounted(seating.dishes[dish].customers, seating.dishes[dish].tables, discount)
+        term = (
+            reach * scale * discounted(seating.dishes[dish].customers, seating.dishes[dish].tables, discount)
+        )
         if target < term:
             return Slice(target, floor, np.int64(dish), word)
         target, reach, dish = target - term, reach * backoff, seating.lookup.grams[dish].suffix
@@ -123,7 +125,9 @@ def list_candidates(state: LatentState, position: int, cut: Slice, words: Array)
     context, reach = grams[transitions.dish[position]].prefix, 1.0
     while cut.threshold < max(cut.floor, reach):  # past that, no shorter context can supply a word
         scale, backoff, discount = restaurant_weights(transitions.seating, context)
-        listed = _list_menu(transitions, Term(np.int64(context), reach * scale, discount, cut.held), cut, words, listed)
+        listed = _list_menu(
+            transitions, Term(np.int64(context), reach * scale, discount, cut.held), cut, words, listed
+        )
         reach *= backoff
         if context == ROOT:
             break

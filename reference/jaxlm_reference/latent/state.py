@@ -13,8 +13,10 @@ from jaxlm_reference.jit import Id
 from jaxlm_reference.latent.menus import Menus, menus_of
 from jaxlm_reference.ordering import Lines, depths, index_lines, level_order, levels_of, lines_of
 from jaxlm_reference.packing import renumbered, restore_tables, shared_tables
-from jaxlm_reference.records import END, START, Array, Hyperparameters
+from jaxlm_reference.portable import named_grams, plain_grams
+from jaxlm_reference.records import END, START, Array, Histogram, Hyperparameters, Statistics
 from jaxlm_reference.seating import Seating, empty_seating
+from jaxlm_reference.statistics import statistics_of
 from jaxlm_reference.sweep import plan_sweep, seat, sweep, tally
 
 UNBOUNDED_STRENGTH = 1e100
@@ -40,7 +42,7 @@ class Packed(NamedTuple):
     """A state in portable form. It may cover only the beginning of a text."""
 
     latent: Array  # (tokens,) int32
-    transition_grams: Array  # in level order
+    transition_grams: Array  # in level order, as from `plain_grams`
     transition_tables: Array  # as from `shared_tables`
     emission_grams: Array
     emission_tables: Array
@@ -53,8 +55,8 @@ class LatentPrior(NamedTuple):
 
 
 def nothing_packed() -> Packed:
-    no_tables = np.zeros((0, 3), np.int32)
-    return Packed(np.zeros(0, np.int32), only_root(), no_tables, only_root(), no_tables)
+    no_grams, no_tables = plain_grams(only_root()), np.zeros((0, 3), np.int32)
+    return Packed(np.zeros(0, np.int32), no_grams, no_tables, no_grams, no_tables)
 
 
 def latent_words(state: LatentState) -> Array:
@@ -63,14 +65,23 @@ def latent_words(state: LatentState) -> Array:
     return np.where(side.dish == ROOT, START, side.seating.lookup.grams["word"][side.dish]).astype(np.int32)
 
 
+def emission_statistics(state: LatentState) -> Statistics:
+    """Of the latent words' restaurants, as one group."""
+    histograms = []
+    for group, value, weight in statistics_of(state.emissions.seating):
+        below_root = group == 1
+        histograms.append(Histogram(group[below_root] - 1, value[below_root], weight[below_root]))
+    return Statistics(*histograms)
+
+
 def pack(state: LatentState) -> Packed:
     """The state must be freshly compacted."""
     transitions, emissions = state.transitions.seating, state.emissions.seating
     return Packed(
         latent_words(state),
-        used(transitions.lookup),
+        plain_grams(used(transitions.lookup)),
         shared_tables(transitions),
-        used(emissions.lookup),
+        plain_grams(used(emissions.lookup)),
         shared_tables(emissions),
     )
 
@@ -103,7 +114,12 @@ def compacted(state: LatentState, reseat: bool) -> LatentState:
 
 
 def _seated(
-    indexed: tuple[Array, Array, Array], tables: Array, known: int, hyper: Hyperparameters, base: Array, rng: Array
+    indexed: tuple[Array, Array, Array],
+    tables: Array,
+    known: int,
+    hyper: Hyperparameters,
+    base: Array,
+    rng: Array,
 ) -> Seating:
     """The first `known` tokens go back to their `tables`, and the rest arrive as new customers."""
     grams, new_ids, dish = indexed
@@ -120,19 +136,25 @@ def unpack(packed: Packed, text: Lines, prior: LatentPrior, rng: Array) -> Laten
     order, words = len(prior.transition.discount), len(prior.emission_base)
     latent = np.concatenate([packed.latent, observed[known:]])
 
-    grams, new_ids, ngram = index_lines(packed.transition_grams, words, Lines(latent, text.bounds), order)
+    grams, new_ids, ngram = index_lines(
+        named_grams(packed.transition_grams), words, Lines(latent, text.bounds), order
+    )
     ngram[observed == START] = ROOT
     base = (np.arange(words) != START) / (words - 1)
-    transitions = _seated((grams, new_ids, ngram), packed.transition_tables, known, prior.transition, base, rng)
+    transitions = _seated(
+        (grams, new_ids, ngram), packed.transition_tables, known, prior.transition, base, rng
+    )
 
     emitted = observed > END
     pairs = lines_of(np.column_stack([latent, observed])[emitted].ravel(), np.full(emitted.sum(), 2))
-    grams, new_ids, nodes = index_lines(packed.emission_grams, words, pairs, 2)
+    grams, new_ids, nodes = index_lines(named_grams(packed.emission_grams), words, pairs, 2)
     pair = np.zeros_like(ngram)
     pair[emitted] = nodes[1::2]
     discount, strength = prior.emission
     hyper = Hyperparameters(np.append(0.0, discount), np.append(UNBOUNDED_STRENGTH, strength))
-    emissions = _seated((grams, new_ids, pair), packed.emission_tables, known, hyper, prior.emission_base, rng)
+    emissions = _seated(
+        (grams, new_ids, pair), packed.emission_tables, known, hyper, prior.emission_base, rng
+    )
 
     sides = _compacted(transitions, ngram, "prefix"), _compacted(emissions, pair, "suffix")
     return LatentState(observed, np.bincount(observed, minlength=words), *sides, order)

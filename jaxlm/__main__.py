@@ -1,0 +1,3 @@
+from jaxlm.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,58 @@
+"""The `jaxlm` command: set up the process, run one command, and turn failures into one line."""
+
+import contextlib
+import gc
+import importlib
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+import platformdirs
+
+from jaxlm.cli.output import tell
+from jaxlm.cli.parser import build_parser
+from jaxlm.errors import InputError
+
+_INTERRUPTED = 130
+
+
+def _own_the_process() -> None:
+    with contextlib.suppress(OSError):  # with nowhere to write, JAX just compiles each time
+        cache = platformdirs.user_cache_path("jaxlm", ensure_exists=True)
+        if os.access(cache, os.W_OK):
+            os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
+            os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    gc.set_threshold(100_000)  # collections are a fifth of the time that importing Numba and JAX takes
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", newline="\n", write_through=False)
+
+
+def run(arguments: Sequence[str] | None = None) -> int:
+    """Returns the exit status."""
+    try:
+        options = build_parser().parse_args(arguments)
+        module, function = options.run
+        return int(getattr(importlib.import_module(f"jaxlm.cli.{module}"), function)(options) or 0)
+    except InputError as error:
+        tell(f"jaxlm: {error}")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
+        return 0
+    except OSError as error:
+        tell(f"jaxlm: {error}")
+    except MemoryError:
+        tell("jaxlm: out of memory: try less text, a lower order, or fewer chains and samples")
+    except KeyboardInterrupt:
+        tell("jaxlm: interrupted")
+        return _INTERRUPTED
+    return 2
+
+
+def main() -> int:
+    _own_the_process()
+    status = run()
+    gc.freeze()  # spares the exit a collection over every imported object
+    return status

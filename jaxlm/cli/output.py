@@ -1,0 +1,38 @@
+"""Results go to standard output, and everything else to standard error."""
+
+import sys
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import TextIO
+
+# A terminal would obey these, so there they are spelt out.
+_CONTROLS = {code: f"\\u{code:04x}" for code in (*range(0x20), *range(0x7F, 0xA0)) if chr(code) not in "\t\n"}
+
+
+def _write(stream: TextIO, lines: Iterable[str]) -> None:
+    if stream.isatty():
+        lines = (line.translate(_CONTROLS) for line in lines)
+    stream.writelines(f"{line}\n" for line in lines)
+    stream.flush()
+
+
+def emit(lines: Iterable[str]) -> None:
+    _write(sys.stdout, lines)
+
+
+def tell(message: str) -> None:
+    _write(sys.stderr, [message])
+
+
+def _width(cell: str) -> int:
+    return sum(1 + (unicodedata.east_asian_width(character) in "WF") for character in cell)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(
+            cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)
+        ).rstrip()
+        for row in rows
+    ]

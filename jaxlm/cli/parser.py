@@ -1,0 +1,155 @@
+"""The commands and their options. `run` names the module and function of each."""
+
+import argparse
+from typing import Any, NoReturn
+
+from jaxlm.errors import InputError
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see {self.prog} --help)")
+
+
+def numbers(text: str) -> list[float]:
+    return [float(value) for value in text.split(",")]
+
+
+def _count(parser: Any, option: str, default: int | None, explanation: str) -> None:
+    suffix = "" if default is None else f" (default {default})"
+    parser.add_argument(option, type=int, default=default, metavar="N", help=explanation + suffix)
+
+
+def _flag(parser: Any, option: str, explanation: str) -> None:
+    parser.add_argument(option, action="store_true", help=explanation)
+
+
+def _text(parser: Any, nargs: str) -> None:
+    parser.add_argument("text", nargs=nargs, metavar="TEXT", help="one sentence a line; - is standard input")
+    parser.add_argument("--encoding", default="utf-8", metavar="E", help="of text with no byte-order mark")
+
+
+def _output(parser: Any, name: str, required: bool = True) -> None:
+    parser.add_argument("-o", "--output", required=required, metavar=name, help="the file to write")
+
+
+def _train(parser: argparse.ArgumentParser) -> None:
+    _text(parser, "*")
+    _output(parser, "MODEL")
+    model = parser.add_argument_group("the model")
+    _count(model, "--order", None, "the n of the n-grams (default 3)")
+    _flag(model, "--chars", "model characters, not words")
+    _flag(model, "--ngrams", "each line is one event, context then word, with no boundaries")
+    _count(model, "--vocab-size", None, "the world holds N types, each with base mass 1/N")
+    model.add_argument("--vocab", metavar="FILE", help="a word list; other words become <unk>")
+    _count(model, "--min-count", None, "rarer words become <unk>")
+    model.add_argument("--discount", type=numbers, metavar="D,...", help="hold these fixed, root first")
+    model.add_argument(
+        "--strength", type=numbers, metavar="T,...", help="likewise; if negative, --strength=T,..."
+    )
+    _flag(model, "--latent", "the latent words language model")
+    model.add_argument("--alpha", type=float, metavar="A", help="a symmetric Dirichlet emission prior")
+    run = parser.add_argument_group("the run")
+    _count(run, "--sweeps", 100, "all sweeps, burn-in included")
+    _count(run, "--burn-in", None, "sweeps before the first sample (default half)")
+    _count(run, "--samples", None, "states kept from each chain (default 10, or 4 with --latent)")
+    _count(run, "--chains", None, "independent chains (default 1, or 4 with --latent)")
+    _count(run, "--seed", 0, "the same seed gives the same model")
+    run.add_argument(
+        "--hyper", choices=("gibbs", "nuts"), help="samples discount and strength (default gibbs)"
+    )
+    run.add_argument("--move", choices=("slice", "gibbs"), default="slice", help="samples latent words")
+    run.add_argument("--valid", metavar="TEXT", help="weigh the latent and plain models on this text")
+    _flag(run, "--resume", "finish an interrupted run of this same command")
+    run.add_argument(
+        "--from", dest="earlier", metavar="MODEL", help="train this model further, adding any TEXT"
+    )
+
+
+def _score(parser: argparse.ArgumentParser) -> None:
+    _text(parser, "+")
+    _flag(parser, "--json", "print JSON")
+    rows = parser.add_mutually_exclusive_group()
+    _flag(rows, "--sentences", "a row for each line")
+    _flag(rows, "--words", "a row for each token")
+
+
+def _predict(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("context", nargs="?", default="", help="mid-sentence unless it begins with <s>")
+    _count(parser, "--top", 10, "how many words")
+
+
+def _generate(parser: argparse.ArgumentParser) -> None:
+    _count(parser, "--count", 10, "how many sentences")
+    _count(parser, "--max-length", 200, "cut a sentence off at N tokens")
+    _count(parser, "--seed", None, "the same seed gives the same sentences")
+
+
+def _inspect(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--context", default="", help="the restaurant to show (default the root)")
+    _count(parser, "--top", 10, "how many of its dishes")
+
+
+def _decode(parser: argparse.ArgumentParser) -> None:
+    _text(parser, "+")
+    _count(parser, "--top", 5, "latent words shown for each word")
+    _count(parser, "--burn-in", 20, "sweeps of a sentence before the first sample")
+    _count(parser, "--samples", 100, "samples for each word")
+    _count(parser, "--seed", 0, "the same seed gives the same result")
+    _count(parser, "--chain", 0, "whose latent words to use")
+    _flag(parser, "--json", "print JSON")
+    _output(parser, "FILE", required=False)
+
+
+def _table(parser: argparse.ArgumentParser) -> None:
+    _count(parser, "--top", None, "how many rows (default all)")
+    parser.add_argument("--word", metavar="W", help="only pairs that hold this word")
+    _count(parser, "--chain", 0, "whose latent words to use")
+
+
+def _export(parser: argparse.ArgumentParser) -> None:
+    _output(parser, "FILE.arpa")
+    parser.add_argument(
+        "--prune", type=float, default=0.0, metavar="T", help="drop n-grams worth less, e.g. 1e-6"
+    )
+    _count(parser, "--words", None, "text that a latent model generates (default 10 times its training text)")
+    _count(parser, "--seed", 0, "for that text")
+
+
+def _validate(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--command", metavar="PROGRAM", help="check this program's sampler, not ours")
+    _flag(parser, "--deep", "run longer, to find smaller faults")
+    _count(parser, "--seed", 0, "of the checks")
+
+
+_COMMANDS = (  # name, module, whether it takes a MODEL, its options, what it does
+    ("demo", "demo", False, lambda parser: None, "train on Python's own documentation and show the result"),
+    ("train", "training", False, _train, "train a model on text"),
+    ("score", "using", True, _score, "perplexity, or the log probability of each line or token"),
+    ("predict", "using", True, _predict, "the most probable next words"),
+    ("generate", "using", True, _generate, "draw sentences"),
+    ("inspect", "using", True, _inspect, "sizes, hyperparameters, diagnostics and one restaurant's tables"),
+    ("decode", "using", True, _decode, "the latent words of new text"),
+    ("table", "using", True, _table, "which words each latent word emits"),
+    ("export", "using", True, _export, "write an ARPA file"),
+    (
+        "report",
+        "using",
+        True,
+        lambda parser: _output(parser, "FILE.html"),
+        "write an HTML page about a model",
+    ),
+    ("validate", "validating", False, _validate, "check a sampler against exact answers"),
+)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="jaxlm", description="Bayesian n-gram language models.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, module, takes_model, add_options, purpose in _COMMANDS:
+        command = commands.add_parser(name, help=purpose, description=purpose)
+        command.set_defaults(run=(module, name))
+        if takes_model:
+            command.add_argument("model", metavar="MODEL")
+        add_options(command)
+    return parser

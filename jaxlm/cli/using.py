@@ -1,0 +1,155 @@
+"""The commands that read a model."""
+
+import json
+from argparse import Namespace
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from jaxlm.api import HPYLM, LWLM, load
+from jaxlm.cli.output import aligned, emit
+from jaxlm.errors import InputError
+from jaxlm.files.writing import replacing, require_writable
+from jaxlm.limits import require_integer
+from jaxlm.models import summary
+from jaxlm.models.arrays import Arrays
+from jaxlm.models.latent_views import DecodedWord, Pair
+from jaxlm.text.encoding import Text
+from jaxlm.text.vocabulary import shown
+
+
+def _text(model: HPYLM | LWLM, options: Namespace) -> Text:
+    return model.encode([Path(path) for path in options.text], options.encoding)
+
+
+def _latent_model(path: str) -> LWLM:
+    model = load(path)
+    if not isinstance(model, LWLM):
+        raise InputError(f"{path} has no latent words: train it with --latent")
+    return model
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, allow_nan=False)
+
+
+def _quoted(token: str) -> str:
+    """A bare quotation mark would make a data frame's reader swallow the rows after it."""
+    return '"' + token.replace('"', '""') + '"' if '"' in token else shown(token)
+
+
+def _tsv(columns: Arrays) -> Iterator[str]:
+    yield "\t".join(columns)
+    row = "\t".join({"f": "%.6f", "O": "%s"}.get(column.dtype.kind, "%d") for column in columns.values())
+    cells = [map(_quoted, column) if name == "token" else column.tolist() for name, column in columns.items()]
+    yield from map(row.__mod__, zip(*cells, strict=True))
+
+
+def perplexity_rows(result: dict[str, Any]) -> list[str]:
+    seen = "undefined" if result["perplexity"] is None else f"{result['perplexity']:.2f}"
+    return aligned(
+        [
+            ("perplexity, seen words", seen),
+            ("perplexity, all words", f"{result['perplexity_with_oov']:.2f}"),
+            ("tokens", str(result["tokens"])),
+            ("unseen", str(result["oov"])),
+        ]
+    )
+
+
+def score(options: Namespace) -> None:
+    model = load(options.model)
+    text = _text(model, options)
+    if not (options.words or options.sentences):
+        result = model.evaluate(text)
+        emit([_as_json(result)] if options.json else perplexity_rows(result))
+        return
+    columns = model.score_words(text) if options.words else model.score_sentences(text)
+    emit(
+        [_as_json({name: column.tolist() for name, column in columns.items()})]
+        if options.json
+        else _tsv(columns)
+    )
+
+
+def predict(options: Namespace) -> None:
+    model = load(options.model)
+    best = model.predict(model.vocabulary.split_context(options.context), options.top)
+    emit(f"{shown(word)}\t{probability:.6g}" for word, probability in best)
+
+
+def generate(options: Namespace) -> None:
+    model = load(options.model)
+    emit(map(model.vocabulary.join, model.generate(options.count, options.max_length, options.seed)))
+
+
+def _table_sizes(sizes: list[int]) -> str:
+    return " ".join(map(str, sizes[:12])) + " ..." * (len(sizes) > 12)
+
+
+def inspect(options: Namespace) -> None:
+    require_integer("--top", options.top, 1)
+    model = load(options.model)
+    diagnosis, tables = model.diagnose(), model.tables(model.vocabulary.split_context(options.context))
+    dishes = [
+        (shown(word), f"{sum(sizes):,}", f"{len(sizes):,}", _table_sizes(sizes))
+        for word, sizes in islice(tables.items(), options.top)
+    ]
+    for rows in (
+        summary.facts(model),
+        summary.sizes(model.seating(), model.order),
+        summary.parameters(model, diagnosis),
+    ):
+        emit([*aligned(rows), ""])
+    restaurant = f"The restaurant of {options.context!r}" if options.context else "The root restaurant"
+    emit([summary.verdict(model, diagnosis), "", f"{restaurant} serves {len(tables):,} dishes."])
+    emit(aligned([("dish", "customers", "tables", "table sizes"), *dishes]) if dishes else [])
+
+
+def decoded_row(decoded: DecodedWord) -> str:
+    return " ".join(
+        [shown(decoded.word), *(f"{shown(word)} ({share:.3f})" for word, share in decoded.latent)]
+    )
+
+
+def _decoded_object(decoded: DecodedWord) -> dict[str, Any]:
+    return {
+        "word": decoded.word,
+        "latent": [{"word": word, "probability": share} for word, share in decoded.latent],
+    }
+
+
+def decode(options: Namespace) -> None:
+    if options.output:
+        require_writable(options.output, [options.model, *options.text])
+    model = _latent_model(options.model)
+    chosen = {name: getattr(options, name) for name in ("top", "burn_in", "samples", "seed", "chain")}
+    sentences = model.decode_all(_text(model, options), **chosen)
+    if options.json:
+        lines = [_as_json([list(map(_decoded_object, sentence)) for sentence in sentences])]
+    else:
+        lines = [line for sentence in sentences if sentence for line in (*map(decoded_row, sentence), "")]
+    if options.output:
+        with replacing(options.output) as file:
+            file.writelines(f"{line}\n".encode() for line in lines)
+    else:
+        emit(lines)
+
+
+def pair_row(pair: Pair) -> str:
+    return f"{shown(pair.latent)}\t{shown(pair.observed)}\t{pair.probability:.4f}\t{pair.tokens}"
+
+
+def table(options: Namespace) -> None:
+    emit(map(pair_row, _latent_model(options.model).table(options.top, options.word, options.chain)))
+
+
+def export(options: Namespace) -> None:
+    require_writable(options.output, [options.model])
+    load(options.model).export(options.output, prune=options.prune, words=options.words, seed=options.seed)
+
+
+def report(options: Namespace) -> None:
+    require_writable(options.output, [options.model])
+    load(options.model).report(options.output)

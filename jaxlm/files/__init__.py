@@ -1,0 +1,1 @@
+"""Model files, checkpoints, ARPA export and the report."""

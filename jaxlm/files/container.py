@@ -1,0 +1,96 @@
+"""A file of JSON facts and aligned numeric arrays, with a checksum. docs/file-format.md gives the layout."""
+
+import json
+import math
+import mmap
+import struct
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from jaxlm.errors import InputError
+from jaxlm.files.writing import replacing
+from jaxlm.text.reading import FilePath
+from jaxlm_reference.records import Array
+
+MAGIC = b"\x89jaxlm\r\n"
+FORMAT_VERSION = 1
+
+_PREAMBLE = struct.Struct("<8sQQ")  # magic, version, length of the header
+_ALIGNMENT, _CHECKSUM_BYTES = 64, 8
+
+
+def _padding(length: int) -> bytes:
+    return bytes(-length % _ALIGNMENT)
+
+
+def _pieces(facts: dict[str, Any], arrays: Mapping[str, Array]) -> Iterator[Any]:
+    layout = {name: [array.dtype.str, array.shape] for name, array in arrays.items()}
+    header = json.dumps({"facts": facts, "arrays": layout}, default=lambda number: number.item()).encode()
+    yield _PREAMBLE.pack(MAGIC, FORMAT_VERSION, len(header)) + header + _padding(_PREAMBLE.size + len(header))
+    for array in arrays.values():
+        yield np.ravel(array).view(np.uint8)
+        yield _padding(array.nbytes)
+
+
+def write_container(path: FilePath, facts: dict[str, Any], arrays: Mapping[str, Array]) -> None:
+    checksum = xxhash.xxh3_64()
+    with replacing(path) as file:
+        for piece in _pieces(facts, arrays):
+            file.write(piece)
+            checksum.update(piece)
+        file.write(checksum.digest())
+
+
+@contextmanager
+def refusing_damage(path: FilePath, *errors: type[Exception]) -> Iterator[None]:
+    """Whatever a file's contents make go wrong is the file's fault."""
+    try:
+        yield
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+        *errors,
+    ) as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+
+
+def _mapped(path: FilePath) -> mmap.mmap:
+    try:
+        with Path(path).open("rb") as file:
+            if file.read(len(MAGIC)) != MAGIC:
+                raise InputError(f"{path} is not a jaxlm model")
+            # Copy-on-write, because Numba would compile every kernel again for read-only arrays.
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def read_container(path: FilePath) -> tuple[dict[str, Any], dict[str, Array]]:
+    """The arrays are views of the memory-mapped file."""
+    data = memoryview(_mapped(path))
+    _, version, length = _PREAMBLE.unpack(bytes(data[: _PREAMBLE.size]).ljust(_PREAMBLE.size, b"\0"))
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format {version}, and this jaxlm reads up to {FORMAT_VERSION}: upgrade jaxlm"
+        )
+    if xxhash.xxh3_64_digest(data[:-_CHECKSUM_BYTES]) != data[-_CHECKSUM_BYTES:]:
+        raise InputError(f"{path} is truncated or damaged: its checksum does not match")
+    with refusing_damage(path):
+        offset, arrays = _PREAMBLE.size + length, {}
+        header = json.loads(bytes(data[_PREAMBLE.size : offset]))
+        for name, (dtype, shape) in header["arrays"].items():
+            if np.dtype(dtype).kind not in "buif":
+                raise ValueError(f"{name} does not hold numbers")
+            offset += len(_padding(offset))
+            arrays[name] = np.frombuffer(data, dtype, math.prod(shape), offset).reshape(shape)
+            offset += arrays[name].nbytes
+        return dict(header["facts"]), arrays

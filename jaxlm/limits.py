@@ -1,0 +1,35 @@
+"""How large an input may be. Each limit is checked before the work that would break on it."""
+
+from numbers import Integral
+
+import psutil
+
+from jaxlm.errors import InputError
+
+MAX_ORDER = 32
+MAX_LATENT_ORDER = 10  # a product of `order` probabilities must not underflow
+MAX_WORD_LENGTH = 4096
+MAX_TOKENS = 2_000_000_000  # counts are 32-bit
+MAX_NGRAMS = 700_000_000  # the index grows by half at a time, up to 2**30 nodes
+
+
+def require_integer(name: str, value: object, least: int, most: int | None = None) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise InputError(f"{name} must be a whole number, not {value!r}")
+    if int(value) < least or (most is not None and int(value) > most):
+        allowed = f"at least {least}" if most is None else f"from {least} to {most:,}"
+        raise InputError(f"{name} must be {allowed}, not {value}")
+
+
+def require_memory(needed: float, purpose: str) -> None:
+    available = psutil.virtual_memory().available
+    if needed > available:
+        raise InputError(
+            f"{purpose} needs about {needed / 1e9:,.1f} GB more memory, and {available / 1e9:.1f} GB is free"
+        )
+
+
+def require_ngrams(ngrams: int) -> None:
+    if ngrams > MAX_NGRAMS:
+        raise InputError(f"the text has over {MAX_NGRAMS:,} distinct n-grams: lower the order")
+    require_memory(50 * ngrams, f"a text of {ngrams:,} or more distinct n-grams")

@@ -1,0 +1,1 @@
+"""The two models: training them and predicting with them."""

@@ -1,0 +1,61 @@
+"""Tables of scores. Each function takes a text, the mask of its predicted words, and their log probabilities."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from jaxlm.errors import InputError
+from jaxlm.models.arrays import Arrays
+from jaxlm.text.encoding import Text
+from jaxlm.text.vocabulary import Vocabulary
+from jaxlm_reference.records import Array
+
+
+def _unseen(text: Text, mask: Array) -> Array:
+    unseen = np.zeros(len(mask), np.bool_)
+    unseen[text.unseen_at] = True
+    return np.asarray(unseen[mask])
+
+
+def _in_both_units(log_probs: Array) -> Arrays:
+    return {"log_prob": log_probs, "surprisal": 0.0 - log_probs / math.log(2)}
+
+
+def spelt(text: Text, vocabulary: Vocabulary) -> Array:
+    """Every token of the text as a string, the unseen ones too."""
+    tokens = np.array([*vocabulary.words, ""], object)[text.lines.words]
+    tokens[text.unseen_at] = text.unseen_words
+    return np.asarray(tokens)
+
+
+def word_columns(text: Text, vocabulary: Vocabulary, mask: Array, log_probs: Array) -> Arrays:
+    lengths = np.diff(text.lines.bounds)
+    position = np.arange(len(mask)) - np.repeat(text.lines.bounds[:-1], lengths) + vocabulary.ngrams
+    return {
+        "line": np.repeat(text.line_numbers, lengths)[mask],
+        "position": position[mask],
+        "token": spelt(text, vocabulary)[mask],
+        "unseen": _unseen(text, mask),
+    } | _in_both_units(log_probs)
+
+
+def sentence_columns(text: Text, mask: Array, log_probs: Array) -> Arrays:
+    row = np.repeat(text.line_numbers - 1, np.diff(text.lines.bounds))[mask]
+    return {
+        "line": np.arange(1, text.line_count + 1),
+        "tokens": np.bincount(row, minlength=text.line_count),
+        "unseen": np.bincount(row[_unseen(text, mask)], minlength=text.line_count),
+    } | _in_both_units(np.bincount(row, log_probs, text.line_count).astype(float))
+
+
+def summary(text: Text, mask: Array, log_probs: Array) -> dict[str, Any]:
+    if not len(log_probs):
+        raise InputError("the text is empty: there are no words to score")
+    seen = log_probs[~_unseen(text, mask)]
+    return {
+        "perplexity": math.exp(-seen.mean()) if len(seen) else None,
+        "perplexity_with_oov": math.exp(-log_probs.mean()),
+        "tokens": len(log_probs),
+        "oov": len(log_probs) - len(seen),
+    }

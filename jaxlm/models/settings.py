@@ -1,0 +1,125 @@
+"""What a model is, and how one run trains it. Both are checked before any text is read."""
+
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, Protocol
+
+import numpy as np
+
+from jaxlm.errors import InputError
+from jaxlm.limits import MAX_ORDER, require_integer
+from jaxlm.maths.ranges import checked_fixed
+from jaxlm.models.arrays import Arrays
+from jaxlm.text.encoding import Sentences
+
+
+def require_positive(name: str, value: object) -> None:
+    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise InputError(f"{name} must be a positive number, not {value!r}")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Saved with the model. `discount` and `strength` are fixed values, root first, or None to sample."""
+
+    order: int = 3
+    chars: bool = False
+    ngrams: bool = False
+    vocab_size: int | None = None
+    closed: bool = False
+    min_count: int = 1
+    discount: Sequence[float] | None = None
+    strength: Sequence[float] | None = None
+    alpha: float | None = None
+
+    def __post_init__(self) -> None:
+        require_integer("--order", self.order, 1, MAX_ORDER)
+        require_integer("--min-count", self.min_count, 1)
+        if self.vocab_size is not None:
+            require_integer("--vocab-size", self.vocab_size, 2, 2**53)
+        if self.alpha is not None:
+            require_positive("--alpha", self.alpha)
+        fixed = checked_fixed(self.order, self._by_depth(self.discount), self._by_depth(self.strength))
+        object.__setattr__(self, "discount", fixed[0])
+        object.__setattr__(self, "strength", fixed[1])
+
+    def _by_depth(self, values: Any) -> Any:
+        """One value stands for every depth."""
+        return tuple(np.ravel(values)) * self.order if values is not None and np.size(values) == 1 else values
+
+
+class Checkpoint(Protocol):
+    """Where a run keeps its progress. `fingerprint` says what it depends on."""
+
+    def load(self, fingerprint: dict[str, Any]) -> Arrays: ...
+
+    def due(self) -> bool: ...
+
+    def save(self, arrays: Arrays) -> None: ...
+
+
+@dataclass(frozen=True)
+class Training:
+    """The keywords of `fit`. Sweeps count from 1, burn-in included."""
+
+    sweeps: int = 100
+    burn_in: int | None = None
+    samples: int | None = None
+    chains: int | None = None
+    seed: int = 0
+    hyper: str | None = None
+    prior: Callable[..., Any] | None = None
+    move: str = "slice"
+    valid: Sentences | None = None
+    encoding: str = "utf-8"
+    executor: Executor | None = None
+    progress: bool = False
+    checkpoint: Checkpoint | None = None
+
+    def __post_init__(self) -> None:
+        require_integer("--sweeps", self.sweeps, 1)
+        require_integer("--seed", self.seed, 0)
+        if self.chains is not None:
+            require_integer("--chains", self.chains, 1, 4096)
+        if self.burn_in is not None:
+            require_integer("--burn-in", self.burn_in, 0)
+            if self.burn_in >= self.sweeps:
+                raise InputError(f"--burn-in {self.burn_in} leaves none of the {self.sweeps} sweeps to keep")
+        if self.samples is not None:
+            require_integer("--samples", self.samples, 1, self.sweeps - (self.burn_in or 0))
+        if self.hyper not in (None, "gibbs", "nuts"):
+            raise InputError(f"--hyper must be gibbs or nuts, not {self.hyper!r}")
+        if self.hyper == "gibbs" and self.prior is not None:
+            raise InputError("a prior of your own is sampled by NUTS, not Gibbs")
+        if self.move not in ("slice", "gibbs"):
+            raise InputError(f"--move must be slice or gibbs, not {self.move!r}")
+
+    def schedule(self, chains: int, samples: int) -> "Schedule":
+        """With a model's default numbers of chains and samples where none were given."""
+        burn_in = (
+            min(self.sweeps // 2, self.sweeps - (self.samples or 1)) if self.burn_in is None else self.burn_in
+        )
+        samples = self.samples or min(samples, self.sweeps - burn_in)
+        return Schedule(*map(int, (self.sweeps, burn_in, samples, self.chains or chains, self.seed)))
+
+
+@dataclass(frozen=True)
+class Schedule:
+    sweeps: int
+    burn_in: int
+    samples: int
+    chains: int
+    seed: int
+
+    def kept_as(self, sweep: int) -> int | None:
+        """Which sample the state after this sweep is, if any. They are evenly spaced and end with the last."""
+        before, after = (
+            (at - self.burn_in) * self.samples // (self.sweeps - self.burn_in) for at in (sweep - 1, sweep)
+        )
+        return before if sweep > self.burn_in and after > before else None
+
+    def of_one_chain(self, samples: int) -> "Schedule":
+        return replace(self, chains=1, samples=min(samples, self.sweeps - self.burn_in))

@@ -1,0 +1,193 @@
+"""The sampler as a part for other models: a franchise that grows, over a base measure of your own."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from jaxlm_reference import events
+from jaxlm_reference import seating as seats
+from jaxlm_reference.index import (
+    NONE,
+    ROOT,
+    index_of,
+    lengthened,
+    only_root,
+    with_room,
+)
+from jaxlm_reference.invariants import table_sizes
+from jaxlm_reference.records import Array, Hyperparameters, Statistics
+from jaxlm_reference.rng import new_rng
+from jaxlm_reference.seating import Seating
+from jaxlm_reference.statistics import statistics_of
+from jaxlm_reference.tables import NO_BIN
+
+
+class BaseMeasure(Protocol):
+    """It may change at any time. If it also has `begin`, `commit` and `rollback`, it joins in those."""
+
+    def prob(self, word: Any) -> float: ...
+
+    def opened(self, word: Any) -> None:
+        """A table at the root was opened, so this word was drawn from the base measure."""
+
+    def closed(self, word: Any) -> None: ...
+
+
+@dataclass(frozen=True)
+class Uniform:
+    """A fixed base measure over this many types."""
+
+    types: int
+
+    def prob(self, word: object) -> float:
+        return 1 / self.types
+
+    def opened(self, word: object) -> None:
+        pass
+
+    closed = opened
+
+
+class Franchise:
+    """Words are any hashable values, and new ones may come at any time. `order` is `len(discount)`."""
+
+    def __init__(
+        self, discount: Sequence[float], strength: Sequence[float], base: BaseMeasure, seed: int = 0
+    ) -> None:
+        self.order, self.base = len(discount), base
+        self.ids: dict[Hashable, int] = {}
+        self._added = Counter[tuple[int, ...]]()
+        self._block: list[tuple[tuple[int, ...], int]] | None = None
+        hyper = _checked(discount, strength, max(self.order, 1))
+        self.seating = seats.empty_seating(
+            index_of(only_root()), np.zeros(1), hyper, np.zeros(0), new_rng(seed), 0
+        )
+
+    def reserve(self, changes: int, words: int = 0) -> Seating:
+        """Make room for this many more adds and removes, of word ids below `words`. Returns `seating`."""
+        seating = self.seating
+        index = with_room(seating.lookup, changes * self.order**2)
+        if index is not seating.lookup:
+            seating = seats.on_index(seating, index)
+        steps = changes * self.order + 2
+        needs = {
+            "bins": seating.bins[NO_BIN].tables + steps,
+            "journal": seating.recorded[0] + steps,
+            "base": words,
+        }
+        for name, needed in needs.items():
+            if needed > len(getattr(seating, name)):
+                seating = seating._replace(**{name: lengthened(getattr(seating, name), 2 * int(needed))})
+        self.seating = seating
+        return seating
+
+    def _encode(self, context: Sequence[Hashable], *word: Hashable) -> Array:
+        words = [*context[max(len(context) - self.order + 1, 0) :], *word]
+        ids = np.array([self.ids.setdefault(each, len(self.ids)) for each in words], np.int32)
+        self.reserve(1, len(self.ids))
+        return ids
+
+    def _note(self, ids: Array, change: int) -> None:
+        event = tuple(ids.tolist())
+        if self._added[event] + change < 0:
+            raise KeyError("this word was not added in this context")
+        self._added[event] += change
+        if self._block is not None:
+            self._block.append((event, change))
+
+    def prob(self, word: Hashable, context: Sequence[Hashable] = ()) -> float:
+        ids = self._encode(context, word)
+        return events.prob(self.seating, ids[:-1], int(ids[-1]), float(self.base.prob(word)))
+
+    def add(self, word: Hashable, context: Sequence[Hashable] = ()) -> None:
+        ids = self._encode(context, word)
+        opened = events.add(self.seating, ids[:-1], int(ids[-1]), float(self.base.prob(word)))
+        self._note(ids, 1)
+        if opened:
+            self.base.opened(word)
+
+    def remove(self, word: Hashable, context: Sequence[Hashable] = ()) -> None:
+        ids = self._encode(context, word)
+        self._note(ids, -1)
+        if events.remove(self.seating, ids[:-1], int(ids[-1])):
+            self.base.closed(word)
+
+    def begin(self) -> None:
+        """Start a block of changes, which ends in `commit` or `rollback`."""
+        if self._block is not None:
+            raise RuntimeError("a block has begun already")
+        self._block = []
+        seats.begin(self.seating)
+        if hasattr(self.base, "begin"):
+            self.base.begin()
+
+    def _end_block(self, ending: str) -> list[tuple[tuple[int, ...], int]]:
+        if self._block is None:
+            raise RuntimeError("no block has begun")
+        block, self._block = self._block, None
+        if hasattr(self.base, ending):
+            getattr(self.base, ending)()
+        return block
+
+    def commit(self) -> None:
+        self._end_block("commit")
+        seats.commit(self.seating)
+
+    def rollback(self) -> None:
+        """Restore every table exactly. A base measure with no `rollback` is told of each root table undone."""
+        for event, change in self._end_block("rollback"):
+            self._added[event] -= change
+        undone = self.seating.journal[: self.seating.recorded[0]][::-1].tolist()
+        events.undo(self.seating)
+        if not hasattr(self.base, "rollback"):
+            self._tell_undone(undone)
+
+    def _tell_undone(self, changes: list[tuple[int, int, int]]) -> None:
+        grams = self.seating.lookup.grams
+        at_root = [
+            (dish, change)
+            for dish, size, change in changes
+            if min(size, size + change) == 0 and grams[dish].prefix == ROOT
+        ]
+        words = list(self.ids) if at_root else []
+        for dish, change in at_root:
+            (self.base.closed if change > 0 else self.base.opened)(words[grams[dish].word])
+
+    def set_hyperparameters(self, discount: Sequence[float], strength: Sequence[float]) -> None:
+        """One value for each group: the depths, and then each restaurant that `own_group` set apart."""
+        self.seating.discount[:], self.seating.strength[:] = _checked(
+            discount, strength, len(self.seating.discount)
+        )
+
+    def own_group(self, context: Sequence[Hashable], discount: float, strength: float) -> int:
+        """Give one restaurant hyperparameters of its own. Returns their group."""
+        own, ids = _checked([discount], [strength], 1), self._encode(context)
+        seating = self.seating
+        seating.restaurants[events.restaurant_for(seating, ids)].group = len(seating.discount)
+        self.seating = seating._replace(
+            discount=np.append(seating.discount, own.discount),
+            strength=np.append(seating.strength, own.strength),
+        )
+        return len(seating.discount)
+
+    def statistics(self) -> Statistics:
+        """What the JAX layer needs to sample the hyperparameters."""
+        return statistics_of(self.seating)
+
+    def tables(self, word: Hashable, context: Sequence[Hashable] = ()) -> list[int]:
+        """The sizes of the word's tables in this very context, largest first."""
+        ids = self._encode(context, word)
+        dish = events.find_dish(self.seating, ids[:-1], int(ids[-1]))
+        return [] if dish == NONE else table_sizes(self.seating, dish)
+
+
+def _checked(discount: Sequence[float], strength: Sequence[float], groups: int) -> Hyperparameters:
+    d, theta = np.array(discount, float), np.array(strength, float)
+    if d.shape != (groups,) or theta.shape != (groups,):
+        raise ValueError(f"discount and strength need {groups} values each")
+    if not ((d >= 0) & (d < 1) & (theta > -d) & (theta < np.inf)).all():
+        raise ValueError("a discount must be at least 0 and below 1, and a strength above minus the discount")
+    return Hyperparameters(d, theta)
