@@ -1,1 +1,24 @@
-"""Checks that show a sampler right or wrong."""
+"""Checks that show a sampler right or wrong: wrap it as a `Sampler`, and call `validate`."""
+
+from jaxlm.checks.command import CommandSampler
+from jaxlm.checks.exact import ExactPosterior, latent_posterior
+from jaxlm.checks.prior import Prior
+from jaxlm.checks.protocol import LatentModel, LatentSampler, Sampler
+from jaxlm.checks.report import Report, Result, Verdict
+from jaxlm.checks.suite import validate
+from jaxlm_reference.records import Hyperparameters
+
+__all__ = [
+    "CommandSampler",
+    "ExactPosterior",
+    "Hyperparameters",
+    "LatentModel",
+    "LatentSampler",
+    "Prior",
+    "Report",
+    "Result",
+    "Sampler",
+    "Verdict",
+    "latent_posterior",
+    "validate",
+]

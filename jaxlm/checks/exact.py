@@ -41,7 +41,7 @@ class Seatings(NamedTuple):
         return [column for column, (context, _) in enumerate(self.dishes) if len(context) == depth]
 
 
-class _Nodes(NamedTuple):
+class Nodes(NamedTuple):
     """A quadrature rule over one depth's hyperparameters. Each field is (nodes,)."""
 
     discount: Array
@@ -52,14 +52,10 @@ class _Nodes(NamedTuple):
 class _Level(NamedTuple):
     """One depth. Seatings that agree on its counts share a row."""
 
-    nodes: _Nodes
+    nodes: Nodes
     row: Array  # (seatings,)
     log_evidence: Array  # (rows,) with the hyperparameters integrated out
     conditional: Array  # (rows, nodes) the posterior over the nodes
-
-    def expect(self, values: Array) -> Array:
-        """The mean of `values`, (nodes, ...), given each seating."""
-        return (self.conditional @ values)[self.row]
 
 
 def sentence_events(sentences: Iterable[Sequence[int]], order: int) -> list[Event]:
@@ -102,18 +98,18 @@ def _log_rising(most: int, strength: Array, step: Array | float) -> Array:
     return np.concatenate([np.zeros((2, len(strength))), terms.cumsum(axis=0)])
 
 
-def _quadrature(prior: Prior | Hyperparameters, depth: int) -> _Nodes:
+def _quadrature(prior: Prior | Hyperparameters, depth: int) -> Nodes:
     if not isinstance(prior, Prior):
-        return _Nodes(np.array([prior.discount[depth]]), np.array([prior.strength[depth]]), np.ones(1))
+        return Nodes(np.array([prior.discount[depth]]), np.array([prior.strength[depth]]), np.ones(1))
     # The tanh-sinh rule on the prior's quantiles copes with a density that is infinite at an end.
     steps = np.linspace(-3, 3, 37)
     quantile = expit(np.pi * np.sinh(steps))
     weight = quantile * (1 - quantile) * np.cosh(steps)
     discount, strength = prior.values(quantile.repeat(len(steps)), np.tile(quantile, len(steps)))
-    return _Nodes(discount, strength, np.outer(weight, weight).ravel() / weight.sum() ** 2)
+    return Nodes(discount, strength, np.outer(weight, weight).ravel() / weight.sum() ** 2)
 
 
-def _level(seatings: Seatings, depth: int, nodes: _Nodes) -> _Level:
+def _level(seatings: Seatings, depth: int, nodes: Nodes) -> _Level:
     columns = seatings.columns(depth)
     both = np.stack([seatings.customers[:, columns], seatings.tables[:, columns]], axis=1)
     distinct, row = np.unique(both, axis=0, return_inverse=True) if columns else (both[:1], both.sum((1, 2)))
@@ -155,10 +151,15 @@ class ExactPosterior:
         self.log_evidence = float(np.logaddexp.reduce(joint))  # log p(words | contexts)
         self.weights = np.exp(joint - self.log_evidence)  # (seatings,)
 
+    def hyperparameters(self, depth: int) -> Nodes:
+        """One depth's posterior, as weighted points."""
+        level = self._levels[depth]
+        return level.nodes._replace(weight=np.bincount(level.row, self.weights) @ level.conditional)
+
     def expect(self, depth: int, function: Callable[[Array, Array], Array]) -> float:
         """The posterior mean of `function(discount, strength)` at one depth."""
-        level = self._levels[depth]
-        return float(self.weights @ level.expect(function(level.nodes.discount, level.nodes.strength)))
+        discount, strength, weight = self.hyperparameters(depth)
+        return float(weight @ function(discount, strength))
 
     def tables(self, depth: int) -> Array:
         """Entry t is the probability that the restaurants of one depth hold t tables in all."""

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
@@ -34,7 +33,7 @@ class Restaurants(NamedTuple):
 
     def draw(self, past: Past, token: jax.Array, context: jax.Array) -> tuple[Past, jax.Array]:
         """The next word, given its context with the newest word first."""
-        ignored = np.arange(len(context)) >= np.array(self.depths)[:, None]
+        ignored = jnp.arange(len(context))[None] >= jnp.array(self.depths)[:, None]
         exists = (ignored | (context >= 0)[None]).all(axis=1)
         same_restaurant = (ignored[:, None] | (past.contexts == context[None])[None]).all(axis=2)
         weights = self._weights(past.tables, same_restaurant & (past.tables != NOWHERE))

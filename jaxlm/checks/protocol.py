@@ -1,0 +1,85 @@
+"""What the checks ask of a sampler."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from numpy.typing import ArrayLike
+
+from jaxlm.checks.exact import Context, Event
+from jaxlm.checks.prior import Prior
+from jaxlm_reference.records import Array, Hyperparameters
+
+
+class Unsupported(NotImplementedError):
+    """The sampler lacks an optional method, which the message names. Checks that need it are skipped."""
+
+
+class Checkable:
+    burn_in = 30  # sweeps that are discarded after each start; any adaptation must end within them
+
+    @property
+    def name(self) -> str:
+        """The heading of the report."""
+        return type(self).__name__
+
+
+class Sampler(Checkable, ABC):
+    """An HPYLM sampler over the words 0 to `vocabulary - 1`, under a uniform base measure.
+
+    No word is special. Every context that the checks pass in has `order - 1` words, oldest first.
+    """
+
+    order: int
+    vocabulary: int
+    prior: Prior | Hyperparameters = Prior()  # `Hyperparameters` if the sampler holds them fixed
+
+    @abstractmethod
+    def start(self, events: Sequence[Event], seed: int) -> None:
+        """Forget everything, and begin a new chain on these (context, word) pairs."""
+
+    @abstractmethod
+    def sweep(self) -> tuple[ArrayLike, ArrayLike]:
+        """Resample the seating and the hyperparameters. Return the discounts and strengths, root first."""
+
+    def seating(self) -> Mapping[Event, tuple[int, int]]:
+        """Optional: (customers, tables) for each (context, word) at every depth."""
+        raise Unsupported("seating")
+
+    def prob(self, context: Context, word: int) -> float:
+        """Optional: p(word | context) in the present state."""
+        raise Unsupported("prob")
+
+    def clear(self) -> None:
+        """Optional: drop every event and customer, and keep the hyperparameters and all else."""
+        raise Unsupported("clear")
+
+    def add(self, context: Context, word: int) -> None:
+        """Optional: seat one more event, which later sweeps then visit."""
+        raise Unsupported("add")
+
+
+class LatentModel(NamedTuple):
+    """An LWLM with fixed hyperparameters. Ids 0 and 1 are `<s>` and `</s>`."""
+
+    order: int
+    discount: Array  # (order,) root first
+    strength: Array  # (order,)
+    base: Array  # (words,) of the latent words, with no mass on `<s>`
+    emission_discount: float
+    emission_strength: float
+    emission_base: Array  # (words,) with no mass on `<s>` or `</s>`
+
+
+class LatentSampler(Checkable, ABC):
+    """An LWLM sampler whose model has a handful of words."""
+
+    model: LatentModel
+
+    @abstractmethod
+    def start(self, sentences: Sequence[Sequence[int]], seed: int) -> None:
+        """Forget everything, and begin a new chain on these sentences, given without their boundaries."""
+
+    @abstractmethod
+    def sweep(self) -> ArrayLike:
+        """Resample. Return the latent word of every token but the boundaries, in reading order."""
