@@ -27,23 +27,31 @@ STATISTICS = statistics_of(SMALL)
 EDGES = range(WIDTH - 1, WIDTH + 4)
 
 
+def test_tehs_step_alone_reproduces_the_exact_posterior():
+    # The slice move would hide a mistake in Teh's draw of the strength.
+    assert_posterior(run(Gibbs(2, slice_strength=False), STATISTICS, 5000), SMALL)
+
+
 def test_many_chains_reproduce_the_exact_posterior():
-    trace = sample_hyperparameters(STATISTICS, chains=25, draws=800, warmup=30)
-    assert trace["discount"].shape == trace["strength"].shape == (25, 800, 2)
+    trace = sample_hyperparameters(STATISTICS, chains=25, draws=300, warmup=20)
+    assert trace["discount"].shape == trace["strength"].shape == (25, 300, 2)
     assert_posterior(trace, SMALL)
 
 
-def test_other_priors_give_their_exact_posterior():
+@pytest.mark.parametrize("sliced", [False, True])
+def test_other_priors_give_their_exact_posterior(sliced):
     def log_prior(d, theta):
         return 2 * np.log(d) - 0.5 * np.log(theta) - 2 * theta
 
-    trace = run(Gibbs(2, discount_prior=(3, 1), strength_prior=(0.5, 2)), STATISTICS, 2000)
+    trace = run(
+        Gibbs(2, discount_prior=(3, 1), strength_prior=(0.5, 2), slice_strength=sliced), STATISTICS, 1500
+    )
     assert_posterior(trace, SMALL, log_prior=log_prior)
 
 
 @pytest.mark.parametrize("fixed", [{"discount": (0.0, 0.6)}, {"strength": (0.0, 2.0)}])
 def test_one_value_is_sampled_while_the_other_is_fixed(fixed):
-    assert_posterior(run(Gibbs(2, **fixed), STATISTICS, 1500), SMALL, **fixed)
+    assert_posterior(run(Gibbs(2, **fixed, slice_strength=False), STATISTICS, 1500), SMALL, **fixed)
 
 
 def test_both_values_can_be_fixed_and_the_likelihood_is_reported():
@@ -54,7 +62,7 @@ def test_both_values_can_be_fixed_and_the_likelihood_is_reported():
 
 
 def test_seatings_that_change_between_steps_keep_the_prior():
-    assert_keeps_the_prior(Gibbs(2), 3000)
+    assert_keeps_the_prior(Gibbs(2), 2000)
 
 
 def test_an_empty_seating_gives_the_prior():
@@ -62,19 +70,49 @@ def test_an_empty_seating_gives_the_prior():
 
 
 def test_a_seating_that_takes_several_calls_gives_its_exact_posterior():
-    seating = [[[size, 2, 1, 1] for size in EDGES], [[17_000, 40, 3, 1, 1], [1] * (WIDTH + 2)]]
+    seating = [[[size, 2, 1, 1] for size in EDGES], [[17_000, 40, 3, 1, 1], [16_900], [1] * (WIDTH + 2)]]
     statistics = statistics_of(seating)
     assert len(auxiliary.lay_out(statistics)) > gibbs._ROWS_PER_CALL
-    assert_posterior(run(Gibbs(2), statistics, 1500), seating)
+    assert_posterior(run(Gibbs(2), statistics, 1000), seating)
 
 
-def test_auxiliary_totals_have_their_mean_and_variance_on_both_sides_of_a_rows_end():
-    restaurants = [[size] for size in EDGES] + [[1] * tables for tables in EDGES] + [[600, 2], [1], [2]]
-    copies, d, theta = 300, 0.3, 20.0
+def test_the_strength_mixes_where_the_auxiliary_variables_pin_it():
+    def autocorrelation(sliced):
+        strength = run(Gibbs(2, (0.9, 0.9), slice_strength=sliced), statistics, 500)["strength"][:, 0]
+        return np.corrcoef(strength[:-1], strength[1:])[0, 1]
+
+    statistics = statistics_of([[[1, 1]] * 90_000 + [[2]] * 10_000])
+    assert autocorrelation(True) < 0.7 < autocorrelation(False)
+
+
+def test_rows_hold_every_trial_once():
+    sizes = [2, 5, WIDTH, WIDTH + 1, WIDTH + 2, 2000]
+    for largest in range(1, len(sizes) + 1):
+        trials = np.zeros(3000)
+        for kind, _, first, *counts in auxiliary.lay_out(statistics_of([[sizes[:largest]]])).astype(int):
+            if kind == auxiliary._Z:
+                trials[first : first + WIDTH] += counts
+            elif kind == auxiliary._LONE_Z:
+                trials[first : first + counts[0]] += 1
+        assert trials[1:].tolist() == [sum(size > j for size in sizes[:largest]) for j in range(1, 3000)]
+
+
+@pytest.mark.parametrize(
+    ("restaurants", "copies"),
+    [
+        ([[size] for size in EDGES] + [[1] * tables for tables in EDGES] + [[600, 2], [1], [2]], 300),
+        ([[3000] + [1] * 1300, [2, 1]], 1),
+    ],
+    ids=["around a row's end", "lone trials"],
+)
+def test_auxiliary_totals_have_their_mean_and_variance(restaurants, copies):
+    d, theta = 0.3, 20.0
     rows = auxiliary.lay_out(statistics_of([restaurants * copies]))
     with jax.enable_x64():
         values = jax.numpy.array([[d], [theta]])
-        draw = jax.jit(lambda key, rows: auxiliary.add_rows(key, np.zeros((4, 1)), rows, len(rows), values))
+        draw = jax.jit(
+            lambda key, rows: auxiliary.add_rows(key, auxiliary.no_totals(1), rows, len(rows), values)
+        )
         key, totals = jax.numpy.uint64(0), []
         for _ in range(1500):
             key, drawn = draw(key, rows)
@@ -86,6 +124,11 @@ def test_auxiliary_totals_have_their_mean_and_variance_on_both_sides_of_a_rows_e
     variance = copies * np.array([y @ (1 - y), y @ (1 - y), z @ (1 - z), x @ x])
     assert_mean(np.hstack(totals), mean)
     assert_mean((np.hstack(totals) - mean[:, None]) ** 2, variance)
+
+
+def test_the_slice_move_adds_up_several_blocks():
+    seating = [[[size] for size in range(2, 300)], [[1, size] for size in range(1, 300, 3)]]
+    assert_posterior(run(Gibbs(2, (0.0, 0.2)), statistics_of(seating), 1000), seating, discount=(0.0, 0.2))
 
 
 def test_vague_priors_stay_in_range():

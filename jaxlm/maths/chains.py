@@ -4,11 +4,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxlm.errors import InputError
-from jaxlm.maths import auxiliary, gibbs
+from jaxlm.maths import auxiliary, gibbs, slicing
 from jaxlm.maths.likelihood import Products, as_products, count_groups, require_groups
 from jaxlm.maths.scope import pinned_settings, seed_words
 from jaxlm_reference.records import Array, Statistics
@@ -61,17 +60,19 @@ def _sample_gibbs(sampler: gibbs.Gibbs, statistics: Statistics, chains: int, ste
     starts = np.random.default_rng(keys).uniform([[0.1], [0.1]], [[0.9], [2.0]], (chains, 2, sampler.groups))
     rows = auxiliary.lay_out(statistics)
     padded = np.pad(rows, ((0, 1), (0, 0)))  # JAX cannot trace a loop over no rows at all
-    values = _gibbs_chains(keys, starts, padded, len(rows), sampler.settings, steps)
+    work = gibbs.Work(padded, len(rows), True, slicing.as_blocks(as_products(statistics)))
+    values = _gibbs_chains(keys, starts, work, sampler.settings, steps)
     return {"discount": values[:, :, 0], "strength": values[:, :, 1]}
 
 
 @jax.jit
-@partial(jax.vmap, in_axes=(0, 0, None, None, None, None))
-def _gibbs_chains(key: Any, start: Any, rows: Any, used: int, settings: Any, steps: Any) -> jax.Array:
-    totals = jnp.zeros((len(auxiliary.Totals._fields), start.shape[1]))
-
+@partial(jax.vmap, in_axes=(0, 0, None, None, None))
+def _gibbs_chains(key: Any, start: Any, work: gibbs.Work, settings: Any, steps: Any) -> jax.Array:
     def step(_: int, chain: Any) -> Any:
-        key, _totals, values = gibbs.transition(chain[0], totals, rows, used, chain[1], settings)
+        key, values = chain
+        key, _totals, values = gibbs.transition(
+            key, auxiliary.no_totals(start.shape[1]), values, work, settings
+        )
         return key, values
 
     def draw(chain: Any, count: jax.Array) -> Any:

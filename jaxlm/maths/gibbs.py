@@ -1,14 +1,15 @@
 """Teh's auxiliary-variable Gibbs step for each group's discount and strength."""
 
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxlm.errors import InputError
-from jaxlm.maths import auxiliary, variates
-from jaxlm.maths.likelihood import log_likelihood, require_groups
+from jaxlm.maths import auxiliary, slicing, variates
+from jaxlm.maths.likelihood import as_products, log_products, require_groups
 from jaxlm.maths.ranges import Fixed, checked_fixed
 from jaxlm.maths.scope import pinned_settings, seed_words
 from jaxlm_reference.records import Array, Statistics
@@ -26,8 +27,11 @@ _SMALLEST, _LARGEST_DISCOUNT = 1e-300, np.nextafter(1.0, 0.0)
 class Gibbs:
     """Samples d ~ Beta(*discount_prior) and θ ~ Gamma(*strength_prior), a shape and a rate, for each group.
 
-    A tuple for `discount` or `strength` holds it fixed. The state has "discount" and "strength", each
-    (groups,), the random "key" and, after a step, the seating's "log_likelihood" at the new values.
+    A tuple for `discount` or `strength` holds it fixed. Teh's step is followed by a slice move on the
+    strength, which it mixes slowly; `slice_strength=False` leaves his step alone.
+
+    The state has "discount" and "strength", each (groups,), the random "key" and, after a step, the
+    seating's "log_likelihood" at the new values.
     """
 
     groups: int
@@ -35,6 +39,7 @@ class Gibbs:
     strength: Fixed = None
     discount_prior: tuple[float, float] = (1.0, 1.0)
     strength_prior: tuple[float, float] = (1.0, 1.0)
+    slice_strength: bool = True
 
     def __post_init__(self) -> None:
         discount, strength = checked_fixed(self.groups, self.discount, self.strength)
@@ -62,48 +67,59 @@ class Gibbs:
         """One exact draw of the auxiliary variables, then of the free values. Nothing adapts."""
         require_groups(statistics, self.groups)
         key, values = state["key"], np.array([state["discount"], state["strength"]], np.float64)
+        products = as_products(statistics)
         if self.discount is None or self.strength is None:
-            key, values = self._draw(key, values, auxiliary.lay_out(statistics))
-        return {
-            "discount": values[0],
-            "strength": values[1],
-            "key": key,
-            "log_likelihood": log_likelihood(statistics, *values),
-        }
+            key, values = self._draw(key, values, auxiliary.lay_out(statistics), slicing.as_blocks(products))
+        fit = log_products(products, values[0], values[1], np)
+        return {"discount": values[0], "strength": values[1], "key": key, "log_likelihood": fit}
 
     @property
     def settings(self) -> Array:
-        """For the discount and then the strength: the prior's two parameters, and 1 if it is sampled."""
-        return np.array(
-            [(*self.discount_prior, self.discount is None), (*self.strength_prior, self.strength is None)]
-        )
+        """Everything that differs between samplers, as data rather than as compiled-in constants."""
+        free = self.discount is None, self.strength is None
+        return np.array([*self.discount_prior, *self.strength_prior, *free, free[1] and self.slice_strength])
 
-    def _draw(self, key: Array, values: Array, rows: Array) -> tuple[Array, Array]:
-        totals = np.zeros((len(auxiliary.Totals._fields), self.groups))
+    def _draw(self, key: Any, values: Any, rows: Array, blocks: slicing.Blocks) -> tuple[Array, Array]:
+        totals, settings = auxiliary.no_totals(self.groups), self.settings
         with pinned_settings():
             for top in range(0, max(len(rows), 1), _ROWS_PER_CALL):
                 used = min(len(rows) - top, _ROWS_PER_CALL)
                 batch = np.zeros((_ROWS_PER_CALL, rows.shape[1]))
                 batch[:used] = rows[top : top + used]
-                # Only the last call has seen every row, so only its draw is kept.
-                key, totals, drawn = transition(key, totals, batch, used, values, self.settings)
-            return np.array(key), np.array(drawn)
+                work = Work(batch, used, top + used == len(rows), blocks)
+                key, totals, values = transition(key, totals, values, work, settings)
+            return np.array(key), np.array(values)
+
+
+class Work(NamedTuple):
+    """A seating, or one call's share of it."""
+
+    rows: Any  # from `auxiliary.lay_out`, padded
+    used: int
+    last: bool  # whether these rows complete the totals
+    blocks: slicing.Blocks
 
 
 @jax.jit
-def transition(
-    key: jax.Array, totals: jax.Array, rows: jax.Array, used: int, values: jax.Array, settings: jax.Array
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Add the rows' auxiliary variables to `totals`, and draw new values given those totals.
+def transition(key: Any, totals: Any, values: Any, work: Work, settings: Any) -> tuple[Any, Any, Any]:
+    """Add the rows' auxiliary variables to `totals` and, after the last rows, move `values`, (2, groups)."""
+    priors, free, sliced = settings[:4].reshape(2, 2), settings[4:6, None] > 0, settings[6] > 0
+    key, totals = auxiliary.add_rows(key, totals, work.rows, work.used, values)
+    key, drawn = _given_totals(key, auxiliary.Totals(*totals), priors)
+    values = jnp.where(free & work.last, drawn, values)
+    key, values = jax.lax.cond(
+        sliced & work.last,
+        lambda: slicing.move_strength(key, work.blocks, values, priors[1]),
+        lambda: (key, values),
+    )
+    return key, totals, values
 
-    d ~ Beta(a + Σ(1 − y), b + Σ(1 − z)) and θ ~ Gamma(α + Σ y, β − Σ log x), from one and the same y.
-    """
-    key, totals = auxiliary.add_rows(key, totals, rows, used, values)
-    total = auxiliary.Totals(*totals)
-    (a, b, _), (alpha, beta, _) = settings
+
+def _given_totals(key: jax.Array, total: auxiliary.Totals, priors: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """d ~ Beta(a + Σ(1 − y), b + Σ(1 − z)) and θ ~ Gamma(α + Σ y, β − Σ log x), from one and the same y."""
+    (a, b), (alpha, beta) = priors
     shapes = jnp.stack([a + total.y_zeros, b + total.z_zeros, alpha + total.y_ones])
     key, (log_for, log_against, log_strength) = variates.log_gamma(key, shapes)
     discount = jnp.minimum(jax.lax.logistic(log_for - log_against), _LARGEST_DISCOUNT)
     strength = jnp.exp(log_strength) / (beta + total.minus_log_x)
-    drawn = jnp.maximum(jnp.stack([discount, strength]), _SMALLEST)
-    return key, totals, jnp.where(settings[:, 2:] > 0, drawn, values)
+    return key, jnp.maximum(jnp.stack([discount, strength]), _SMALLEST)

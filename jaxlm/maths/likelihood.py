@@ -16,7 +16,7 @@ import numpy as np
 from jaxlm.errors import InputError
 from jaxlm.maths.ranges import in_range
 from jaxlm.maths.scope import is_traced
-from jaxlm_reference.records import Array, Statistics
+from jaxlm_reference.records import Statistics
 
 CUSTOMERS, TABLES, SIZES = range(3)  # the fields of Statistics
 
@@ -32,10 +32,10 @@ _SERIES_BELOW = 0.01
 class Products(NamedTuple):
     """The likelihood as a list of rising products, one for each histogram bin. Each field is (bins,)."""
 
-    kind: Array  # CUSTOMERS, TABLES or SIZES
-    group: Array
-    length: Array  # how many factors
-    power: Array  # the bin's weight, negative in the denominator, 0 for padding
+    kind: Any  # CUSTOMERS, TABLES or SIZES
+    group: Any
+    length: Any  # how many factors
+    power: Any  # the bin's weight, negative in the denominator, 0 for padding
 
 
 def log_likelihood(statistics: Statistics, discount: Any, strength: Any) -> Any:
@@ -87,11 +87,15 @@ def as_products(statistics: Statistics) -> Products:
 def log_products(products: Products, discount: Any, strength: Any, xp: ModuleType = jnp) -> Any:
     """`log_likelihood` without its checks, for products that may themselves be traced."""
     valid = in_range(discount, strength)
-    d, theta = xp.where(valid, discount, 0.5)[products.group], xp.where(valid, strength, 1.0)[products.group]
+    terms = log_each_product(products, xp.where(valid, discount, 0.5), xp.where(valid, strength, 1.0), xp)
+    return xp.where(valid.all(), terms.sum(), -np.inf)
+
+
+def log_each_product(products: Products, discount: Any, strength: Any, xp: ModuleType = jnp) -> Any:
+    d, theta = discount[products.group], strength[products.group]
     step = xp.where(products.kind == TABLES, d, 1.0)
     first = xp.where(products.kind == SIZES, -d, theta) + step
-    total = xp.sum(products.power * log_rising(first, step, products.length, xp))
-    return xp.where(valid.all(), total, -np.inf)
+    return products.power * log_rising(first, step, products.length, xp)
 
 
 def log_rising(first: Any, step: Any, length: Any, xp: ModuleType = jnp) -> Any:
