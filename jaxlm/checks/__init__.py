@@ -2,6 +2,7 @@
 
 from jaxlm.checks.command import CommandSampler
 from jaxlm.checks.exact import ExactPosterior, latent_posterior
+from jaxlm.checks.ours import validate_ours
 from jaxlm.checks.prior import Prior
 from jaxlm.checks.protocol import LatentModel, LatentSampler, Sampler
 from jaxlm.checks.report import Report, Result, Verdict
@@ -21,4 +22,5 @@ __all__ = [
     "Verdict",
     "latent_posterior",
     "validate",
+    "validate_ours",
 ]

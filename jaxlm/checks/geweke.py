@@ -48,7 +48,7 @@ def _redraw(sampler: Sampler, contexts: Sequence[Context], rng: np.random.Genera
 
 
 def _next_word(sampler: Sampler, context: Context, seen: list[int], rng: np.random.Generator) -> int:
-    """Unseen words are equally likely, so only the seen ones are asked about, however large the vocabulary."""
+    """Unseen words are equally likely, so however many there are, only the seen ones are asked about."""
     target = rng.random()
     for word in seen:
         target -= observing.checked_prob(sampler, context, word)

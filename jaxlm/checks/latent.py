@@ -118,7 +118,7 @@ def _stacked(by_corpus: list[list[Quantity]]) -> Iterator[Quantity]:
 def _forward_texts(
     model: LatentModel, batches: int, rng: np.random.Generator
 ) -> Iterator[tuple[Sentences, Array]]:
-    """Short texts with their latent words. Choosing them by what is observed leaves each posterior as it is."""
+    """Short texts with their latent words. Choosing by what is observed leaves each posterior as it is."""
     for _ in range(batches):
         with TRACING, pinned_settings():
             drawn = np.array(_forward(new_seed(rng), model.order, *model[1:]))
