@@ -8,10 +8,25 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxlm.checks import LatentModel, LatentSampler
+from jaxlm.checks import LatentModel, LatentSampler, Prior
 
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 from validate_own_sampler import OwnSampler
+
+
+class OtherWorld(OwnSampler):
+    """Correct, under another prior and vocabulary."""
+
+    vocabulary, prior = 1000, Prior(discount=(2.0, 3.0), strength=(3.0, 0.5))
+
+
+class Lazy(OwnSampler):
+    """Correct, but most sweeps do nothing, so its draws are highly autocorrelated."""
+
+    moving = 0.2
+
+    def sweep(self):
+        return super().sweep() if self.random.random() < self.moving else (self.discount, self.strength)
 
 
 class Accumulating(OwnSampler):
@@ -30,15 +45,15 @@ class Accumulating(OwnSampler):
 class RootFeedsItself(OwnSampler):
     """The root opens tables in proportion to its own predictive probability."""
 
-    def seat(self, context, word):
-        self.own_share = self.vocabulary * self.prob((), word) if not context else 1
-        super().seat(context, word)
-        self.own_share = 1
+    inflation = 1
 
-    own_share = 1
+    def seat(self, context, word):
+        self.inflation = 1 if context else self.vocabulary * self.prob((), word)
+        super().seat(context, word)
+        self.inflation = 1
 
     def opening(self, context, word):
-        return self.own_share * super().opening(context, word)
+        return self.inflation * super().opening(context, word)
 
 
 class SkipsOneTable(OwnSampler):
@@ -162,3 +177,14 @@ class CopiesItself(Copying):
 
     def donors(self, token):
         return [*super().donors(token), token]
+
+
+MISTAKES = [
+    Accumulating,
+    RootFeedsItself,
+    SkipsOneTable,
+    DrawsYTwice,
+    StaleSlice,
+    UncorrectedBlock,
+    CopiesItself,
+]

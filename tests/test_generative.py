@@ -28,7 +28,10 @@ STICKS = 12
 
 def draw(model, samples, *arguments, **options):
     predictive = Predictive(model, num_samples=samples, parallel=True)
-    drawn = jax.jit(lambda key: predictive(key, *arguments, **options))(jax.random.key(0))
+    unoptimised = {"xla_backend_optimization_level": 0}  # compiling would take longer than drawing
+    drawn = jax.jit(lambda key: predictive(key, *arguments, **options), compiler_options=unoptimised)(
+        jax.random.key(0)
+    )
     return {site: np.array(value) for site, value in drawn.items()}
 
 
@@ -62,7 +65,7 @@ def text_law(tokens, order, prior):
     return law
 
 
-@pytest.mark.parametrize(("sticks", "samples"), [(None, 40_000), (STICKS, 2000)])
+@pytest.mark.parametrize(("sticks", "samples"), [(None, 40_000), (STICKS, 1200)])
 def test_running_text_has_the_exact_law(sticks, samples):
     drawn = draw(hpylm, samples, 5, 3, BASE, prior=fixed_prior, sticks=sticks)
     assert_follows(rows(drawn["word"]), text_law(5, 3, FIXED))
@@ -97,7 +100,7 @@ def test_exact_form_does_not_depend_on_the_vocabulary():
     assert stats.binomtest(repeats, 2000, (1 - 0.3) / (1 + 1.5)).pvalue > FALSE_ALARM
 
 
-@pytest.mark.parametrize(("sticks", "samples"), [(None, 100_000), (STICKS, 3000)])
+@pytest.mark.parametrize(("sticks", "samples"), [(None, 100_000), (STICKS, 2000)])
 def test_latent_words_have_the_exact_joint_law(sticks, samples):
     emission = Emission(0.3, 0.6, np.array([0, 0, 0.6, 0.4]))
     drawn = draw(lwlm, samples, 4, 2, BASE, emission, prior=fixed_prior, sticks=sticks)

@@ -11,9 +11,10 @@ from jaxlm.checks import causes
 from jaxlm.checks.report import Result, Verdict
 from jaxlm_reference.records import Array
 
-# The most often that a correct sampler should fail a whole run. Its three random checks share this equally.
+# The most often that a correct sampler should fail a whole run. The random checks share this equally.
 FALSE_ALARM_RATE = 0.001
-CHECK_LEVEL = FALSE_ALARM_RATE / 3
+RANDOM_CHECKS = 3
+CHECK_LEVEL = FALSE_ALARM_RATE / RANDOM_CHECKS
 
 FEWEST_EFFECTIVE_DRAWS = 50
 _ROUNDING = 1e-5  # a program may print only six digits

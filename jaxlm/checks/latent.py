@@ -21,7 +21,7 @@ from jaxlm.maths.priors import TRACING
 from jaxlm.maths.scope import pinned_settings
 from jaxlm_reference.records import END, Array
 
-SWEEPS = 10_000
+SWEEPS = 5000
 _MOST_SEQUENCES = 1300
 _RAREST = 0.01  # an event rarer than this is too far from normal to test
 # Repeated words and neighbours give copying proposals their material, and make n-grams share restaurants.

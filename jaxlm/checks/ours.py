@@ -21,14 +21,15 @@ from jaxlm.models.settings import Schedule, Settings, Training
 from jaxlm.text.corpus import Corpus
 from jaxlm.text.vocabulary import Vocabulary
 from jaxlm_reference import events as by_words
-from jaxlm_reference.index import ROOT, Trie, used
+from jaxlm_reference.index import ROOT, Trie, used, with_room
 from jaxlm_reference.latent.state import latent_words
 from jaxlm_reference.ordering import Lines, depths, lines_of
 from jaxlm_reference.records import END, START, Array, Hyperparameters
-from jaxlm_reference.seating import add_customer, empty_seating
-from jaxlm_reference.sweep import plan_sweep
+from jaxlm_reference.seating import Seating, empty_seating
+from jaxlm_reference.sweep import plan_sweep, tally
 
 _ENDLESS = 10**9  # sweeps: the checks decide when a chain stops
+_MOST_ADDED = 100  # events between one `clear` and the next
 _FIRST_ID = START + 1  # the checks' word 0; every later id has base mass
 
 
@@ -49,6 +50,8 @@ def _schedule(burn_in: int, seed: int) -> Schedule:
 
 
 class OurHPYLM(Sampler):
+    """It takes `add` only after `clear`, as the checks call them."""
+
     vocabulary = 8
 
     def __init__(self, hyper: str = "gibbs", order: int = 3) -> None:
@@ -60,45 +63,52 @@ class OurHPYLM(Sampler):
 
     def start(self, events: Sequence[Event], seed: int) -> None:
         self._chain = self._new_chain(events, seed)
-        self._nodes = _nodes_of(self._chain.problem.trie)
-        self._added: Array | None = None
+        self._names = _names_of(self._chain.problem.trie)
+        self._added: list[int] = []  # dishes, since the last `clear`
 
     def sweep(self) -> Hyperparameters:
         chain = self._chain
-        if self._added is not None:
-            chain.problem = chain.problem._replace(visits=plan_sweep(chain.seating.lookup.grams, self._added))
+        if self._added:
+            grams = used(chain.seating.lookup)
+            chain.problem = chain.problem._replace(
+                visits=plan_sweep(grams, tally(np.array(self._added), len(grams)))
+            )
         chain.step()
         return Hyperparameters(chain.seating.discount, chain.seating.strength)
 
     def seating(self) -> dict[Event, tuple[int, int]]:
-        counts = self._chain.seating.dishes[["customers", "tables"]][ROOT + 1 :].tolist()
-        return {dish: pair for dish, pair in zip(self._nodes, counts, strict=True) if pair != (0, 0)}
+        dishes = self._chain.seating.dishes
+        served = np.flatnonzero(dishes["customers"])
+        counts = zip(dishes["customers"][served].tolist(), dishes["tables"][served].tolist(), strict=True)
+        return dict(zip((self._names[node] for node in served.tolist()), counts, strict=True))
 
     def prob(self, context: Context, word: int) -> float:
-        seating, ids = self._chain.seating, np.array(context, np.int32) + _FIRST_ID
-        return by_words.prob(seating, ids, word + _FIRST_ID, seating.base[word + _FIRST_ID])
+        return by_words.prob(*self._arguments(context, word))
 
     def clear(self) -> None:
-        chain, (trie, self._nodes) = self._chain, self._every_ngram
-        hyper = Hyperparameters(chain.seating.discount, chain.seating.strength)
-        room = len(trie.lookup.grams)
-        chain.seating = empty_seating(
-            trie.lookup, depths(trie.levels[:-1]), hyper, chain.seating.base, chain.rng, room
+        chain, (trie, self._names) = self._chain, self._every_ngram
+        hyper, groups = (
+            Hyperparameters(chain.seating.discount, chain.seating.strength),
+            depths(trie.levels[:-1]),
         )
-        self._added = np.zeros(room, np.int32)
+        chain.seating = empty_seating(trie.lookup, groups, hyper, chain.seating.base, chain.rng, _MOST_ADDED)
+        self._added = []
 
     def add(self, context: Context, word: int) -> None:
-        assert self._added is not None, "only an index of every n-gram has room: clear first"
-        dish = self._nodes[context, word]
-        self._added[dish] += 1
-        add_customer(self._chain.seating, dish)
+        arguments = self._arguments(context, word)
+        by_words.add(*arguments)
+        self._added.append(by_words.find_dish(*arguments[:-1]))
+
+    def _arguments(self, context: Context, word: int) -> tuple[Seating, Array, int, float]:
+        seating, word = self._chain.seating, word + _FIRST_ID
+        return seating, np.array(context, np.int32) + _FIRST_ID, word, seating.base[word]
 
     @cached_property
-    def _every_ngram(self) -> tuple[Trie, dict[Event, int]]:
-        """An index in which any word may be added after any context."""
+    def _every_ngram(self) -> tuple[Trie, dict[int, Event]]:
+        """An index that stays in the level order which a sweep needs, whatever is added."""
         grams = itertools.product(range(self.vocabulary), repeat=self.order)
         trie = self._new_chain([(gram[:-1], gram[-1]) for gram in grams], 0).problem.trie
-        return trie, _nodes_of(trie)
+        return trie._replace(lookup=with_room(trie.lookup, self.order**2)), _names_of(trie)
 
     def _new_chain(self, events: Sequence[Event], seed: int) -> PlainChain:
         words = Vocabulary([str(number) for number in range(_FIRST_ID + self.vocabulary)], ngrams=True)
@@ -109,12 +119,12 @@ class OurHPYLM(Sampler):
         )[0]
 
 
-def _nodes_of(trie: Trie) -> dict[Event, int]:
-    """The node of each dish, in the checks' words and in the index's order."""
+def _names_of(trie: Trie) -> dict[int, Event]:
+    """Each node's dish, in the checks' words."""
     spelt: list[Context] = [()]
     for prefix, word in used(trie.lookup)[["prefix", "word"]][ROOT + 1 :].tolist():
         spelt.append((*spelt[prefix], word - _FIRST_ID))
-    return {(gram[:-1], gram[-1]): node for node, gram in enumerate(spelt) if node != ROOT}
+    return {node: (gram[:-1], gram[-1]) for node, gram in enumerate(spelt) if node != ROOT}
 
 
 class OurLWLM(LatentSampler):

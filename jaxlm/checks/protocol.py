@@ -55,7 +55,7 @@ class Sampler(Checkable, ABC):
         raise Unsupported("clear")
 
     def add(self, context: Context, word: int) -> None:
-        """Optional: seat one more event, which later sweeps then visit."""
+        """Optional: after `clear`, seat one more event, which later sweeps then visit."""
         raise Unsupported("add")
 
 

@@ -1,7 +1,6 @@
 """Run every check that applies to a sampler."""
 
 from collections.abc import Callable
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -16,12 +15,13 @@ from jaxlm.checks.prior import Prior
 from jaxlm.checks.protocol import LatentModel, LatentSampler, Sampler, Unsupported
 from jaxlm.checks.report import Report, Result, Verdict, Violation
 from jaxlm.errors import InputError
+from jaxlm.limits import require_integer
 from jaxlm.maths.ranges import checked_fixed
 from jaxlm.maths.scope import seed_words
 from jaxlm_reference.records import Hyperparameters
 
 DEEP_EFFORT = 10
-_LIMITS = {"order": (1, 10), "vocabulary": (2, 10**7)}
+_LIMITS = {"order": (1, 10), "vocabulary": (2, 10**7), "burn_in": (0, 10**6)}
 
 Check = Callable[[Any, int, np.random.Generator], Result]
 
@@ -72,8 +72,7 @@ def _checks_for(sampler: object) -> dict[str, Check]:
         raise InputError(f"expected a Sampler or LatentSampler instance, not {type(sampler).__name__}")
     for name, (least, most) in _LIMITS.items():
         value = getattr(sampler, name, None)
-        if not (isinstance(value, Integral) and least <= int(value) <= most):
-            raise InputError(f"the sampler's {name} must be from {least} to {most:,}, not {value!r}")
+        require_integer(f"the sampler's {name}", value, least, most)
     if isinstance(sampler.prior, Hyperparameters):
         checked_fixed(sampler.order, *map(tuple, np.atleast_1d(*sampler.prior)))
     elif not isinstance(sampler.prior, Prior):
