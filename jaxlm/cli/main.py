@@ -14,6 +14,7 @@ import platformdirs
 from jaxlm.cli.output import tell
 from jaxlm.cli.parser import build_parser
 from jaxlm.errors import InputError
+from jaxlm_reference.errors import BrokenInvariant
 
 _INTERRUPTED = 130
 
@@ -38,6 +39,8 @@ def run(arguments: Sequence[str] | None = None) -> int:
         return int(getattr(importlib.import_module(f"jaxlm.cli.{module}"), function)(options) or 0)
     except InputError as error:
         tell(f"jaxlm: {error}")
+    except BrokenInvariant as error:
+        tell(f"jaxlm: the model is damaged: {error}")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
         return 0

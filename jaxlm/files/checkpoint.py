@@ -23,7 +23,7 @@ class FileCheckpoint:
             raise InputError(f"{path} holds an unfinished run: go on with --resume, or delete it")
 
     def load(self, fingerprint: dict[str, Any]) -> Arrays:
-        """The saved chains. With no file, the run was stopped before its first checkpoint, and starts again."""
+        """The saved chains. A run stopped before its first checkpoint has none, and starts again."""
         self._fingerprint = json.loads(json.dumps(fingerprint, default=lambda number: number.item()))
         self._next = time.monotonic() + SECONDS_BETWEEN
         if not self.path.exists():

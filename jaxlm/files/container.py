@@ -15,6 +15,7 @@ import xxhash
 from jaxlm.errors import InputError
 from jaxlm.files.writing import replacing
 from jaxlm.text.reading import FilePath
+from jaxlm_reference.errors import BrokenInvariant
 from jaxlm_reference.records import Array
 
 MAGIC = b"\x89jaxlm\r\n"
@@ -47,7 +48,7 @@ def write_container(path: FilePath, facts: dict[str, Any], arrays: Mapping[str, 
 
 
 @contextmanager
-def refusing_damage(path: FilePath, *errors: type[Exception]) -> Iterator[None]:
+def refusing_damage(path: FilePath) -> Iterator[None]:
     """Whatever a file's contents make go wrong is the file's fault."""
     try:
         yield
@@ -58,7 +59,7 @@ def refusing_damage(path: FilePath, *errors: type[Exception]) -> Iterator[None]:
         AttributeError,
         OverflowError,
         RecursionError,
-        *errors,
+        BrokenInvariant,
     ) as error:
         raise InputError(f"{path} is damaged: {error}") from None
 

@@ -21,12 +21,14 @@ _GROUPS, _GROUP_SIZE = 100, 12
 
 _HEAD = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<meta http-equiv="Content-Security-Policy"
+      content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <title>jaxlm report</title>
 <style>
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 62em; margin: 2em auto; padding: 0 1em; color: #222 }
 table { border-collapse: collapse } img { max-width: 100%; max-height: 64em }
-th, td { padding: .15em 1.5em .15em 0; text-align: left; border-bottom: 1px solid #e4e4e4; overflow-wrap: anywhere }
+th, td { padding: .15em 1.5em .15em 0; text-align: left; border-bottom: 1px solid #e4e4e4 }
+td { overflow-wrap: anywhere }
 td:first-child { min-width: 7em }
 </style>
 """
@@ -36,7 +38,8 @@ def _table(rows: summary.Rows, headed: bool = True) -> str:
     def row(cells: tuple[str, ...], tag: str) -> str:
         return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>\n"
 
-    return f"<table>{''.join(row(cells, 'th' if headed and not n else 'td') for n, cells in enumerate(rows))}</table>"
+    body = "".join(row(cells, "th" if headed and not n else "td") for n, cells in enumerate(rows))
+    return f"<table>{body}</table>"
 
 
 def _word_groups(model: LWLM) -> summary.Rows:
@@ -48,7 +51,8 @@ def _word_groups(model: LWLM) -> summary.Rows:
     largest = sorted(groups.values(), key=lambda pairs: -sum(min(pair.tokens, 20) for pair in pairs))[
         :_GROUPS
     ]
-    return [("latent word", "words it emits, with p(observed | latent)")] + [
+    heading: summary.Rows = [("latent word", "words it emits, with p(observed | latent)")]
+    return heading + [
         (
             shown(pairs[0].latent),
             ", ".join(f"{shown(p.observed)} ({p.probability:.3f})" for p in pairs[:_GROUP_SIZE]),

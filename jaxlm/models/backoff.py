@@ -30,9 +30,10 @@ def backoff_model(snapshot: Snapshot) -> BackoffModel:
     trie, grams = snapshot.trie, snapshot.trie.lookup.grams
     group = snapshot.group if len(snapshot.group) else depths(trie.levels[:-1])
     discount, strength = snapshot.discount.mean(axis=1)[group], snapshot.strength.mean(axis=1)[group]
-    scale, backoff = weights(*means(snapshot.restaurants), discount, strength)
-    prefix = grams["prefix"]
-    probability = scale[prefix] * discounted(*means(snapshot.dishes), discount[prefix])
+    customers, tables = means(snapshot.restaurants)
+    scale, backoff = weights(customers, tables, discount, strength)
+    (customers, tables), prefix = means(snapshot.dishes), grams["prefix"]
+    probability = scale[prefix] * discounted(customers, tables, discount[prefix])
     probability[1 : trie.levels[2]] += backoff[0] * snapshot.base[:-1]
     for level in _above_unigrams(trie):
         probability[level] += backoff[prefix[level]] * probability[grams["suffix"][level]]

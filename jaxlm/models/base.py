@@ -36,6 +36,7 @@ class LanguageModel(ABC):
     digests: list[str]  # of the training files
     schedule: Schedule
     trace: Arrays
+    _own_prior: bool
     tokens: int  # predicted in the training text
 
     def __init__(self, settings: Settings, vocabulary: Iterable[str] | None) -> None:
@@ -76,7 +77,7 @@ class LanguageModel(ABC):
         return self._fit(sentences, self._training(options), further=False)
 
     def fit_more(self, sentences: Sentences | None = None, **options: Any) -> Self:
-        """Go on from each chain's last state, with any text that is new added. Earlier samples are dropped."""
+        """Go on from each chain's last state, adding any text that is new. Earlier samples are dropped."""
         return self._fit(sentences, self._training(options), further=True)
 
     def _training(self, options: dict[str, Any]) -> Training:
@@ -85,6 +86,8 @@ class LanguageModel(ABC):
     def _fit(self, sentences: Sentences | None, training: Training, further: bool) -> Self:
         if sentences is None and not further:
             raise InputError("there is no text to train on")
+        if further and self._own_prior and training.prior is None:
+            raise InputError("this model was trained under a prior of your own: pass it to fit_more too")
         known, digests, tokens = (
             (self.vocabulary, self.digests, self.tokens) if further else (self._first_words, [], 0)
         )
@@ -103,7 +106,7 @@ class LanguageModel(ABC):
             "text": [digests, vocabulary.digest()],
             "starting model": self.trace["log_joint"][:, -1].tolist() if further else None,
             "kind of model": type(self).__name__,
-            "prior": training.prior and getattr(training.prior, "__qualname__", "unnamed"),
+            "prior": getattr(training.prior, "__qualname__", type(training.prior).__name__),
             "hyper": training.hyper or "gibbs",
             "move": training.move,
         }
@@ -111,6 +114,7 @@ class LanguageModel(ABC):
         del corpus  # the HPYLM needs only its counts from here on
         finish(fingerprint | asdict(self.settings))
         self.vocabulary, self.tokens, self.digests = vocabulary, tokens, digests
+        self._own_prior = training.prior is not None
         return self
 
     def encode(self, sentences: Sentences, encoding: str = "utf-8") -> Text:
@@ -210,7 +214,10 @@ class LanguageModel(ABC):
         node = find_all(seating.lookup, np.array(ids[max(len(ids) - self.order + 1, 0) :], np.int32))
         dishes = np.flatnonzero((seating.lookup.grams["prefix"] == node) & (seating.dishes["customers"] > 0))
         dishes = dishes[np.argsort(-seating.dishes["customers"][dishes], kind="stable")]
-        return {self.words[seating.lookup.grams[dish].word]: table_sizes(seating, dish) for dish in dishes}
+        return {
+            self.words[seating.lookup.grams[dish].word]: table_sizes(seating, dish)
+            for dish in dishes.tolist()
+        }
 
     @abstractmethod
     def seating(self) -> Seating:
@@ -247,8 +254,8 @@ class LanguageModel(ABC):
     def to_state(self) -> tuple[dict[str, Any], Arrays]:
         """All of a trained model, as plain JSON values and plain arrays."""
         words = np.frombuffer("\n".join(self.words).encode(), np.uint8)
-        facts = {"settings": asdict(self.settings), "schedule": asdict(self.schedule)}
-        facts |= {"tokens": self.tokens, "digests": self.digests}
+        facts: dict[str, Any] = {"settings": asdict(self.settings), "schedule": asdict(self.schedule)}
+        facts |= {"tokens": self.tokens, "digests": self.digests, "own_prior": self._own_prior}
         return facts, {"words": words} | under("trace", self.trace) | self._posterior_arrays()
 
     @classmethod
@@ -262,6 +269,7 @@ class LanguageModel(ABC):
         require(tuple(words[:3]) == MARKERS and len(model.vocabulary.ids) == len(words), "bad vocabulary")
         model.schedule = Training(**facts["schedule"]).schedule(1, 1)
         model.tokens, model.digests = int(facts["tokens"]), list(facts["digests"])
+        model._own_prior = bool(facts["own_prior"])
         model.trace = within("trace", arrays)
         sweeps = model.schedule.chains, model.schedule.sweeps
         require(all(values.shape[:2] == sweeps for values in model.trace.values()), "the trace is cut short")

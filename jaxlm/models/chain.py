@@ -27,7 +27,9 @@ def hyper_sampler(
     settings: Settings, method: str | None, prior: Any = None, contexts: Any = None
 ) -> HyperSampler:
     """Gibbs unless NUTS is asked for or needed. Only here is JAX imported, and NumPyro only for NUTS."""
-    discount, strength = (values and tuple(values) for values in (settings.discount, settings.strength))
+    discount, strength = (
+        tuple(values) if values else None for values in (settings.discount, settings.strength)
+    )
     beyond_gibbs = prior is not None or (discount is None and strength is not None and min(strength) < 0)
     if method == "nuts" or (method is None and beyond_gibbs):
         from jaxlm.maths.nuts import Nuts
@@ -64,6 +66,8 @@ class Chain(ABC, Generic[P]):
     """
 
     stream: int  # keeps the random numbers of different kinds of chain apart
+    hyper: Arrays  # the hyperparameter sampler's state
+    _trace: defaultdict[str, list[Array]]
 
     def __init__(self, problem: P, number: int, arrays: Arrays) -> None:
         self.problem, self.number = problem, number

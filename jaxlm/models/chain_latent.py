@@ -28,7 +28,7 @@ class LatentProblem(NamedTuple):
 
 
 class LatentChain(Chain[LatentProblem]):
-    """A new chain's arrays also need "emission/discount", "emission/strength" and "state/..." of a `Packed`."""
+    """A new chain also needs "emission/discount", "emission/strength" and a `Packed` under "state"."""
 
     stream = 1
 

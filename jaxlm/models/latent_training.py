@@ -89,23 +89,22 @@ def gather_latent(problem: LatentProblem, results: list[Arrays]) -> Arrays:
     return arrays
 
 
-def check_text(posterior: LatentPosterior, chain: int) -> None:
+def check_text(posterior: LatentPosterior) -> None:
     """Loading skips this pass over the training text, which prediction never reads."""
-    (observed, bounds), latent = posterior.text, posterior.ends[chain].latent
-    words = len(posterior.samples[chain][-1].transitions.base) - 1
+    (observed, bounds), words = posterior.text, len(posterior.samples[0][0].transitions.base) - 1
     starts = np.flatnonzero(observed == START)
     require(np.array_equal(np.append(starts, len(observed)), bounds) and bounds[0] == 0, "bad training text")
     require(np.array_equal(np.flatnonzero(observed == END), bounds[1:] - 1), "bad training text")
-    require(all_within(observed, 0, words) and all_within(latent, 0, words), "a word is out of range")
-    require(
-        np.array_equal(np.minimum(latent, END + 1), np.minimum(observed, END + 1)), "a boundary is latent"
-    )
+    for latent, _, _ in posterior.ends:
+        require(all_within(observed, 0, words) and all_within(latent, 0, words), "a word is out of range")
+        require(
+            np.array_equal(np.minimum(latent, END + 1), np.minimum(observed, END + 1)), "a boundary is latent"
+        )
 
 
 def _continuation(earlier: LatentPosterior, chain: int) -> Arrays:
     sample, end = earlier.samples[chain][-1], earlier.ends[chain]
     transitions, emissions = sample.transitions, sample.emissions
-    check_text(earlier, chain)
     check_index(transitions.trie.lookup)
     check_index(emissions.trie.lookup)
     grams = plain_grams(transitions.trie.lookup.grams), plain_grams(emissions.trie.lookup.grams)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from functools import reduce
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from jaxlm.models.base import LanguageModel
 from jaxlm.models.chain import Chain
 from jaxlm.models.hpylm import DEFAULT_SAMPLES
 from jaxlm.models.latent_training import (
+    LatentPosterior,
     LatentSample,
     check_text,
     gather_latent,
@@ -22,7 +24,7 @@ from jaxlm.models.latent_training import (
     latent_posterior,
 )
 from jaxlm.models.latent_views import DecodedWord, Pair
-from jaxlm.models.plain_training import gather_plain, plain_chains, plain_posterior
+from jaxlm.models.plain_training import PlainPosterior, gather_plain, plain_chains, plain_posterior
 from jaxlm.models.running import run_chains, thread_pool
 from jaxlm.models.settings import Settings, Training
 from jaxlm.text.corpus import Corpus
@@ -64,6 +66,8 @@ class LWLM(LanguageModel):
 
     beam = 200
     plain_weight: float
+    _plain: PlainPosterior
+    _latent: LatentPosterior
 
     def __init__(
         self,
@@ -91,6 +95,8 @@ class LWLM(LanguageModel):
         schedule = training.schedule(
             self.schedule.chains if further else DEFAULT_CHAINS, DEFAULT_LATENT_SAMPLES
         )
+        if further:
+            check_text(self._latent)
         text = joined([self._latent.text, corpus.lines]) if further else corpus.lines
         plain_schedule = schedule.of_one_chain(DEFAULT_SAMPLES)
         plain = plain_chains(
@@ -199,6 +205,7 @@ class LWLM(LanguageModel):
         require_integer("--words", words, 1, MAX_TOKENS // 2)
         require_integer("--seed", seed, 0)
         require_memory(40 * words, f"generating {words:,} words")
+        check_text(self._latent)
         lengths = np.diff(self._latent.text.bounds)
         ids, lengths = self.draw(
             new_rng(seed), -(-words * len(lengths) // self.tokens), 4 * int(lengths.max())
@@ -251,11 +258,9 @@ class LWLM(LanguageModel):
     def latent_words(self, chain: int = 0) -> list[list[str]]:
         """The latent word of each training token in a chain's last state, sentence by sentence."""
         self._last(chain)
-        check_text(self._latent, chain)
+        check_text(self._latent)
         words, bounds = (
             np.array(self.words, object)[self._latent.ends[chain].latent],
             self._latent.text.bounds,
         )
-        return [
-            words[start + 1 : stop - 1].tolist() for start, stop in zip(bounds[:-1], bounds[1:], strict=True)
-        ]
+        return [words[start + 1 : stop - 1].tolist() for start, stop in pairwise(bounds)]

@@ -92,7 +92,7 @@ def plain_chains(
     trie = trie_of(index_of(grams), settings.order)
     occurrences = occurrences_of(grams, customers)
     followers = context_occurrences(trie, occurrences)
-    varying = np.count_nonzero(occurrences > 1) + np.count_nonzero(followers > 1)
+    varying = int(np.count_nonzero(occurrences > 1) + np.count_nonzero(followers > 1))
     require_memory(schedule.chains * (16 * len(grams) + 2 * varying * schedule.samples), "training")
     contexts, group, group_depth = None, BY_DEPTH, np.arange(settings.order)
     if training.prior is not None:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, TypeVar
 
 import psutil
 from tqdm import tqdm
@@ -17,6 +17,9 @@ from jaxlm.models.settings import Checkpoint, Training
 _LOCAL_SECONDS, _REMOTE_SECONDS = 0.25, 60.0
 
 
+AnyChain = TypeVar("AnyChain", bound=Chain[Any])
+
+
 def thread_pool() -> ThreadPoolExecutor:
     """The kernels release the GIL, so threads use every core and need no `__main__` guard."""
     process = psutil.Process()
@@ -25,7 +28,7 @@ def thread_pool() -> ThreadPoolExecutor:
     )
 
 
-def _advance(chain: Chain[Any], seconds: float) -> Chain[Any]:
+def _advance(chain: AnyChain, seconds: float) -> AnyChain:
     deadline = time.monotonic() + seconds
     with chain.lock:
         chain.step()
@@ -43,9 +46,9 @@ def _save(chains: Sequence[Chain[Any]], checkpoint: Checkpoint) -> None:
         checkpoint.save(arrays)
 
 
-def _drive(chains: list[Chain[Any]], executor: Executor, training: Training) -> None:
+def _drive(chains: list[AnyChain], executor: Executor, training: Training) -> None:
     seconds = _LOCAL_SECONDS if isinstance(executor, ThreadPoolExecutor) else _REMOTE_SECONDS
-    checkpoint, running = training.checkpoint, dict[Future[Chain[Any]], int]()
+    checkpoint, running = training.checkpoint, dict[Future[AnyChain], int]()
     total, done = sum(chain.problem.schedule.sweeps for chain in chains), sum(chain.sweep for chain in chains)
     bar = tqdm(
         total=total, initial=done, unit="sweep", smoothing=0, disable=None if training.progress else True
@@ -73,7 +76,7 @@ def _drive(chains: list[Chain[Any]], executor: Executor, training: Training) -> 
         bar.close()
 
 
-def run_chains(chains: list[Chain[Any]], training: Training, fingerprint: dict[str, Any]) -> list[Arrays]:
+def run_chains(chains: list[AnyChain], training: Training, fingerprint: dict[str, Any]) -> list[Arrays]:
     """Each chain's arrays after its last sweep. The list is emptied, to free the chains' memory."""
     if training.checkpoint is not None and (saved := training.checkpoint.load(fingerprint)):
         chains[:] = [

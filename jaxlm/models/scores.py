@@ -1,4 +1,4 @@
-"""Tables of scores. Each function takes a text, the mask of its predicted words, and their log probabilities."""
+"""Tables of scores. Each is made of a text, the mask of its predicted words, and their log probabilities."""
 
 import math
 from typing import Any

@@ -115,7 +115,7 @@ class Schedule:
     seed: int
 
     def kept_as(self, sweep: int) -> int | None:
-        """Which sample the state after this sweep is, if any. They are evenly spaced and end with the last."""
+        """Which sample the state after this sweep is, if any. They are evenly spaced up to the end."""
         before, after = (
             (at - self.burn_in) * self.samples // (self.sweeps - self.burn_in) for at in (sweep - 1, sweep)
         )

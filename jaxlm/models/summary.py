@@ -18,9 +18,9 @@ def facts(model: LanguageModel) -> Rows:
         ("training text", f"{model.tokens:,} tokens, {len(model.words) - 1:,} types"),
         (
             "chains",
-            f"{schedule.chains} of {schedule.sweeps} sweeps, burn-in {schedule.burn_in}, seed {schedule.seed}",
+            f"{schedule.chains} of {schedule.sweeps} sweeps, burn-in {schedule.burn_in}",
         ),
-        ("samples", f"{schedule.samples} from each chain"),
+        ("samples", f"{schedule.samples} from each chain, seed {schedule.seed}"),
     ]
     if isinstance(model, LWLM):
         rows.append(("acceptance rate", f"{model.acceptance_rate:.4f}"))
@@ -63,5 +63,5 @@ def verdict(model: LanguageModel, diagnosis: Diagnosis) -> str:
     )
     advice = "Run more sweeps and chains before you report hyperparameters."
     if isinstance(model, LWLM):
-        advice = "That is usual for latent words: chains settle on different classes, and averaging them predicts well."
+        advice = "That is usual for latent words: chains settle on different classes, and are averaged."
     return f"The run {state}, which takes {rule}. {advice}"

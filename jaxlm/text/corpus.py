@@ -64,7 +64,7 @@ def read_corpus(
     encoding: str = "utf-8",
     skip: Collection[str] = (),
 ) -> Corpus:
-    """New words extend a copy of `known`, unless it is `closed`. Files whose digest is in `skip` are left out."""
+    """New words extend a copy of `known`, unless it is `closed`. `skip` has digests of files to leave out."""
     vocabulary, pieces = replace(known, words=list(known.words)), []
     for source in [] if sentences is None else sources_of(sentences, vocabulary, encoding):
         pieces.append(encode([source], vocabulary, grow=True).lines)

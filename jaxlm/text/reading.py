@@ -2,11 +2,9 @@
 
 import codecs
 import io
-import lzma
 import os
 import sys
 import unicodedata
-import zlib
 from collections.abc import Iterator
 from functools import partial
 
@@ -49,7 +47,7 @@ def _decoded(path: FilePath, encoding: str) -> Iterator[str]:
         raise InputError(
             f"{name_of(path)} is not {encoding} text ({reason}): name its encoding with --encoding"
         ) from None
-    except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
+    except Exception as error:  # each decompressor has errors of its own
         raise InputError(
             f"cannot read {name_of(path)}: {getattr(error, 'strerror', None) or error}"
         ) from None

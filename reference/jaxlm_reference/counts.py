@@ -32,7 +32,7 @@ def _assign_rows(bounds: Array, rows: Array) -> tuple[int, int]:
 
 
 def shape_for(bounds: Array, samples: int) -> Counts:
-    """The shape of the counts of nodes with at most `bounds` customers, and at least one unless the bound is 0."""
+    """Rows for nodes with at most `bounds` customers, and at least one unless the bound is 0."""
     rows = np.empty(len(bounds), np.int32)
     narrow, wide = _assign_rows(bounds, rows)
     shapes = np.empty((narrow, 2, samples), np.uint8), np.empty((wide, 2, samples), np.int32)

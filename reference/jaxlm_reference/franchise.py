@@ -80,7 +80,8 @@ class Franchise:
         }
         for name, needed in needs.items():
             if needed > len(getattr(seating, name)):
-                seating = seating._replace(**{name: lengthened(getattr(seating, name), 2 * int(needed))})
+                longer: Any = lengthened(getattr(seating, name), 2 * int(needed))
+                seating = seating._replace(**{name: longer})
         self.seating = seating
         return seating
 
@@ -137,7 +138,7 @@ class Franchise:
         seats.commit(self.seating)
 
     def rollback(self) -> None:
-        """Restore every table exactly. A base measure with no `rollback` is told of each root table undone."""
+        """Restore every table exactly. A base with no `rollback` is told of each root table undone."""
         for event, change in self._end_block("rollback"):
             self._added[event] -= change
         undone = self.seating.journal[: self.seating.recorded[0]][::-1].tolist()

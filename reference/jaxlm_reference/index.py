@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlm_reference.jit import Id, inline, kernel, prefetch, record
+from jaxlm_reference.jit import Id, inline, kernel, prefetch, record, wide
 from jaxlm_reference.records import Array
 from jaxlm_reference.rng import scramble
 
@@ -43,8 +43,8 @@ def unigram(word: int) -> int:
 @inline
 def _home(index: Index, prefix: int, word: int) -> tuple[int, int]:
     """The slot where the search for an edge starts, and the tag that spares most misses a look at a node."""
-    bits = scramble(np.uint64((np.int64(prefix) << 32) | np.int64(word)))
-    high, low = np.int64(bits >> np.uint64(33)), np.int64(bits & np.uint64(0xFFFFFFFF))
+    bits = scramble(np.uint64((wide(prefix) << 32) | wide(word)))
+    high, low = wide(bits >> np.uint64(33)), wide(bits & np.uint64(0xFFFFFFFF))
     return int((high * len(index.slots)) >> 31), int(low & ~index.id_mask)
 
 
@@ -63,7 +63,7 @@ def find(index: Index, prefix: int, word: int) -> int:
             return unigram(word)
     slot, tag = _home(index, prefix, word)
     while index.slots[slot] != 0:
-        node = np.int64(index.slots[slot]) ^ tag
+        node = wide(index.slots[slot]) ^ tag
         if node <= index.id_mask and index.grams[node].word == word and index.grams[node].prefix == prefix:
             return node
         slot = slot + 1 if slot + 1 < len(index.slots) else 0

@@ -1,7 +1,10 @@
 """A slow check that a seating is one that the franchise could have made."""
 
+from typing import Any
+
 import numpy as np
 
+from jaxlm_reference.errors import BrokenInvariant
 from jaxlm_reference.index import ROOT, Index, find, used
 from jaxlm_reference.jit import kernel
 from jaxlm_reference.records import Array
@@ -9,11 +12,7 @@ from jaxlm_reference.seating import Seating
 from jaxlm_reference.tables import NO_BIN
 
 
-class BrokenInvariant(Exception):
-    """A seating or snapshot contradicts itself."""
-
-
-def require(holds: object, rule: str) -> None:
+def require(holds: Any, rule: str) -> None:
     if not np.all(holds):
         raise BrokenInvariant(rule)
 

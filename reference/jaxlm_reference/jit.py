@@ -25,7 +25,10 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Id = np.uint32
 Count = np.int32
 
-_OPTIONS = {"_nrt": False, "error_model": "numpy"}
+# Widens a 32-bit column, whose arithmetic would overflow when interpreted.
+wide = cast(Callable[[Any], int], np.int64)
+
+_OPTIONS: Any = {"_nrt": False, "error_model": "numpy"}
 
 
 @functools.cache

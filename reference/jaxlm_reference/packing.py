@@ -5,7 +5,7 @@ import numpy as np
 from jaxlm_reference.counts import read
 from jaxlm_reference.index import ROOT
 from jaxlm_reference.invariants import require
-from jaxlm_reference.jit import kernel
+from jaxlm_reference.jit import kernel, wide
 from jaxlm_reference.ordering import depths
 from jaxlm_reference.records import Array, Hyperparameters
 from jaxlm_reference.rng import new_rng
@@ -41,7 +41,7 @@ def _reseat(seating: Seating, customers: Array, rows: Array) -> bool:
         counts.customers += customers[dish]
         counts.tables = alone = counts.customers
         while row >= 0 and rows[row, 0] == dish:
-            seats, tables = np.int64(rows[row, 1]), np.int64(rows[row, 2])
+            seats, tables = wide(rows[row, 1]), wide(rows[row, 2])
             alone -= seats * tables
             if seats < 2 or tables < 1 or alone < 0:
                 return False
@@ -87,6 +87,6 @@ def renumbered(shared: Array, new_ids: Array) -> Array:
 
 
 def restore_tables(seating: Seating, customers: Array, shared: Array) -> None:
-    """Fill an empty seating in level order with a text's `customers` for each dish, at the `shared` tables."""
+    """Fill an empty seating in level order with a text's `customers`, at the `shared` tables."""
     fits = customers.min() >= 0 and customers.sum() < 2**31 and _reseat(seating, customers, shared)
     require(fits, "the tables do not fit the text")

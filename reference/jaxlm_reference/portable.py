@@ -38,7 +38,7 @@ def shaped(arrays: Mapping[str, Array], name: str, dtype: Any, *shape: int | Non
         want in (None, got) for want, got in zip(shape, array.shape, strict=True)
     )
     require(fits and array.dtype == dtype, f"{name} has the wrong type or shape")
-    return np.require(array, requirements="CAW")  # as the kernels were compiled for
+    return np.require(array, requirements=("C", "A", "W"))  # as the kernels were compiled for
 
 
 def all_within(array: Array, low: float, high: float) -> bool:

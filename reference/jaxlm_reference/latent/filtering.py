@@ -1,8 +1,8 @@
 """Predict words under one sample of a latent model, summing over latent sequences from left to right.
 
-A *belief* is a distribution over latent contexts, given the words so far. The next word's probability sums over
-the belief and over every latent word, so it is exactly normalised. Only afterwards is the belief pruned: a
-latent history with less than 1 / beam of it is not dropped, but forgets all except its last word, or that too.
+A *belief* is a distribution over latent contexts, given the words so far. The next word's probability sums
+over the belief and over every latent word, so it is exactly normalised. Only afterwards is the belief pruned:
+a history with less than 1 / beam of it is not dropped, but forgets all except its last word, or that too.
 """
 
 from typing import NamedTuple
@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlm_reference.counts import gather
+from jaxlm_reference.errors import BrokenInvariant
 from jaxlm_reference.index import ROOT, unigram
-from jaxlm_reference.invariants import BrokenInvariant
 from jaxlm_reference.jit import Id, inline, kernel
 from jaxlm_reference.ordering import group_by
 from jaxlm_reference.predictive import discounted, weights
@@ -48,9 +48,8 @@ class _Scratch(NamedTuple):
 def emitters_of(emissions: Snapshot) -> Emitters:
     words, first = len(emissions.base) - 1, emissions.trie.levels[2]
     discount, strength = emissions.discount[1, 0], emissions.strength[1, 0]
-    scale, backoff = weights(
-        *gather(emissions.restaurants, np.arange(1, first))[..., 0].T, discount, strength
-    )
+    customers, tables = gather(emissions.restaurants, np.arange(1, first))[..., 0].T
+    scale, backoff = weights(customers, tables, discount, strength)
     backoff[[START, END]] = 0.0
     grams = emissions.trie.lookup.grams[first:]
     starts, pairs = group_by(grams["word"], words)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlm_reference.jit import Count, Id, inline, kernel, record
+from jaxlm_reference.jit import Count, Id, inline, kernel, record, wide
 from jaxlm_reference.records import Array
 
 MENU = record(start=Id, dishes=Count, room=Count)
@@ -55,7 +55,7 @@ def file_dish(menus: Menus, owner: int, dish: int, customers: int) -> None:
         menu.dishes += 1
         menus.place[dish] = menu.dishes
     items, position = menus.items[menu.start : menu.start + menu.dishes], menus.place[dish] - 1
-    ceiling = np.int64(items[position].ceiling)
+    ceiling = wide(items[position].ceiling)
     while customers > ceiling or customers < (ceiling + 1) >> 1:
         if customers > ceiling:
             edge, ceiling = _first_at_most(items, ceiling), 2 * ceiling + 1

@@ -213,7 +213,7 @@ def _room(side: Side) -> int:
 
 
 @kernel
-def _resample_from(state: LatentState, start: int, floor: float, scratch: Scratch) -> int:
+def resample_from(state: LatentState, start: int, floor: float, scratch: Scratch) -> int:
     """Returns the position at which the text ended or the room ran out."""
     for position in range(start, len(state.observed)):
         if _room(state.transitions) < state.order**2 or _room(state.emissions) < 1:
@@ -223,13 +223,9 @@ def _resample_from(state: LatentState, start: int, floor: float, scratch: Scratc
     return len(state.observed)
 
 
-def latent_sweep(state: LatentState, floor: float) -> tuple[LatentState, Array]:
-    """Resample every latent word, and then every table. Takes and returns a compacted state.
-
-    Also returns how many changes of word were PROPOSED and ACCEPTED.
-    """
+def scratch_for(state: LatentState) -> Scratch:
     order, most = state.order, len(state.frequency) * (state.order + 2)
-    scratch = Scratch(
+    return Scratch(
         np.empty(most, Id),
         np.empty(most),
         np.empty(most),
@@ -238,8 +234,15 @@ def latent_sweep(state: LatentState, floor: float) -> tuple[LatentState, Array]:
         np.empty(order + 1),
         np.zeros(2, np.int64),
     )
-    position = 0
+
+
+def latent_sweep(state: LatentState, floor: float) -> tuple[LatentState, Array]:
+    """Resample every latent word, and then every table. Takes and returns a compacted state.
+
+    Also returns how many changes of word were PROPOSED and ACCEPTED.
+    """
+    scratch, position = scratch_for(state), 0
     while position < len(state.observed):
-        position = _resample_from(state, position, floor, scratch)
+        position = resample_from(state, position, floor, scratch)
         state = compacted(state, reseat=position == len(state.observed))
     return state, scratch.outcomes

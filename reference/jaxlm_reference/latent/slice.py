@@ -2,12 +2,12 @@
 
 The sliced factor of a latent word k is a sum of *terms*: what each restaurant on the context's path gives k
 from its own tables, k's share of the base mass, and k's share of the observed word's tokens. The first two
-kinds add up to p(k | context). We draw one term of the current word, draw a threshold under it, and list every
+kinds add up to p(k | context). We draw one term of the current word and a threshold under it, and list every
 (word, term) above the threshold. A word may be listed once for each of its terms.
 
-A threshold under `floor` could admit the whole vocabulary. It is then known only to lie under `floor`, and each
-(word, term) is listed with chance min(1, term / floor), the current one always. That is still an exact Gibbs
-step, with the same weights, and it lists at most 2 / floor + 1 candidates on average.
+A threshold under `floor` could admit the whole vocabulary. So all that is kept of it is that it lies under
+`floor`, and each (word, term) is listed with chance min(1, term / floor), the current one always. That is
+still an exact Gibbs step with the same weights, and it lists at most 2 / floor + 1 candidates on average.
 """
 
 import math
@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlm_reference.index import NONE, ROOT, unigram
-from jaxlm_reference.jit import inline
+from jaxlm_reference.jit import inline, wide
 from jaxlm_reference.latent.state import LatentState, Side
 from jaxlm_reference.predictive import discounted
 from jaxlm_reference.records import UNKNOWN, Array
@@ -63,7 +63,7 @@ def draw_slice(state: LatentState, position: int, sliced: float, floor: float) -
             reach * scale * discounted(seating.dishes[dish].customers, seating.dishes[dish].tables, discount)
         )
         if target < term:
-            return Slice(target, floor, np.int64(dish), word)
+            return Slice(target, floor, wide(dish), word)
         target, reach, dish = target - term, reach * backoff, seating.lookup.grams[dish].suffix
     return Slice(target, floor, ROOT, word)
 
@@ -126,7 +126,7 @@ def list_candidates(state: LatentState, position: int, cut: Slice, words: Array)
     while cut.threshold < max(cut.floor, reach):  # past that, no shorter context can supply a word
         scale, backoff, discount = restaurant_weights(transitions.seating, context)
         listed = _list_menu(
-            transitions, Term(np.int64(context), reach * scale, discount, cut.held), cut, words, listed
+            transitions, Term(wide(context), reach * scale, discount, cut.held), cut, words, listed
         )
         reach *= backoff
         if context == ROOT:

@@ -92,7 +92,7 @@ def _compacted(seating: Seating, dish: Array, owner: str, reseat: bool = False) 
     keep = seating.dishes["customers"][: len(grams)] > 0
     keep[: len(seating.base) + 1] = True
     grams, old_ids, new_ids = level_order(grams, keep)
-    room = len(grams) + len(dish) * order // 3 + order**2
+    room = len(grams) + len(dish) * order // 3 + 1024
     dishes, restaurants = (
         lengthened(rows.take(old_ids), room) for rows in (seating.dishes, seating.restaurants)
     )

@@ -1,0 +1,32 @@
+"""Tolerances from Monte Carlo error."""
+
+import numpy as np
+from scipy import stats
+
+BATCHES = 40
+FALSE_ALARM_RATE = 1e-4  # of one call, over all its quantities
+
+
+def z_scores(draws, expected, variance=0.0):
+    """By batch means, which allow for autocorrelation. The known `variance` of one draw is a floor."""
+    draws = np.asarray(draws, float).reshape(len(draws), -1)
+    draws = draws[len(draws) % BATCHES :]
+    means = draws.reshape(BATCHES, -1, draws.shape[1]).mean(axis=1)
+    squared_error = np.maximum(means.var(axis=0, ddof=1) / BATCHES, np.ravel(variance) / len(draws))
+    return (means.mean(axis=0) - np.ravel(expected)) / np.sqrt(squared_error + 1e-20)
+
+
+def assert_means(draws, expected, variance=0.0):
+    z = z_scores(draws, expected, variance)
+    limit = stats.t.isf(FALSE_ALARM_RATE / 2 / len(z), BATCHES - 1)
+    assert np.abs(z).max() < limit, f"z = {z.round(1)}"
+
+
+def assert_frequencies(outcomes, chances):
+    """Outcomes are indices into `chances`. Those too rare for a normal approximation are pooled."""
+    outcomes, chances = np.asarray(outcomes), np.asarray(chances, float)
+    common = np.flatnonzero(chances * len(outcomes) >= 200)
+    assert len(common) >= 2
+    hits, expected = outcomes[:, None] == common, chances[common]
+    hits, expected = np.column_stack([hits, hits.any(axis=1)]), np.append(expected, expected.sum())
+    assert_means(hits, expected, np.maximum(expected * (1 - expected), 10 / len(outcomes)))

@@ -1,0 +1,85 @@
+"""ARPA export, read back by the independent `arpa` package, and by KenLM where it is installed."""
+
+import gzip
+import itertools
+
+import arpa
+import numpy as np
+import pytest
+
+import jaxlm
+from conftest import random_sentences
+
+RNG = np.random.default_rng(0)
+TRAIN, TEST = random_sentences(RNG, 300, 12), random_sentences(RNG, 30, 15)
+
+
+def exported(tmp_path, model, **options):
+    model.export(tmp_path / "model.arpa", **options)
+    return arpa.loadf(tmp_path / "model.arpa", encoding="utf-8")[0]
+
+
+def log_probs(reader, sentences):
+    lines = [("<s>", *sentence, "</s>") for sentence in sentences]
+    grams = [line[max(0, n - reader.order()) : n] for line in lines for n in range(2, len(line) + 1)]
+    return np.log(10) * np.array([reader.log_p(gram) for gram in grams])
+
+
+@pytest.mark.parametrize("order", [1, 2, 3, 5])
+def test_one_sample_exports_exactly(tmp_path, order):
+    model = jaxlm.HPYLM(order).fit(TRAIN, sweeps=4, samples=1)
+    np.testing.assert_allclose(log_probs(exported(tmp_path, model), TEST), model.log_probs(TEST), atol=1e-4)
+
+
+@pytest.mark.parametrize("order", [1, 3, 5])
+def test_kenlm_agrees(tmp_path, order):
+    kenlm = pytest.importorskip("kenlm")
+    model = jaxlm.HPYLM(order).fit(TRAIN, sweeps=4)
+    for prune in (0, 1e-3):
+        expected = log_probs(exported(tmp_path, model, prune=prune), TEST)
+        reader = kenlm.Model(str(tmp_path / "model.arpa"))
+        scores = [score for sentence in TEST for score, _, _ in reader.full_scores(" ".join(sentence))]
+        np.testing.assert_allclose(np.log(10) * np.array(scores), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("prune", [0, 1e-4, 1e-3, 10])
+def test_the_file_is_well_formed_and_normalised(tmp_path, prune):
+    model = jaxlm.HPYLM(4).fit(TRAIN, sweeps=20)
+    reader = exported(tmp_path, model, prune=prune)
+    header, *sections, end = (tmp_path / "model.arpa").read_bytes().decode().split("\n\n")
+    rows = [[row.split("\t") for row in section.splitlines()[1:]] for section in sections]
+    assert header.splitlines() == ["\\data\\", *(f"ngram {n}={len(each)}" for n, each in enumerate(rows, 1))]
+    assert end == "\\end\\\n"
+    assert [row[1] for row in rows[0] if len(row) == 3] == model.words
+    grams = {tuple(row[1].split(" ")) for row in itertools.chain(*rows)}
+    assert all(gram[:-1] in grams and gram[1:] in grams for gram in grams if len(gram) > 1)
+    assert (len(grams) < model.snapshot.trie.levels[-1] - 1) == (prune > 0)
+    for context in {gram[:3] for gram in grams}:
+        assert sum(reader.p((*context, word)) for word in model.words) == pytest.approx(1, abs=1e-5)
+    if not prune:
+        assert log_probs(reader, TEST).mean() == pytest.approx(model.log_probs(TEST).mean(), abs=0.005)
+
+
+def test_gzip_and_a_character_model(tmp_path):
+    model = jaxlm.HPYLM(2, chars=True).fit(["ab 語", "b a"], sweeps=1)
+    reader = exported(tmp_path, model)
+    assert reader.p(("b", "<space>")) == pytest.approx(model.prob(" ", "b"), rel=1e-5)
+    model.export(tmp_path / "model.arpa.gz")
+    assert (
+        gzip.decompress((tmp_path / "model.arpa.gz").read_bytes()) == (tmp_path / "model.arpa").read_bytes()
+    )
+
+
+def test_a_latent_model_exports_an_approximation(tmp_path, latent, plain, sentences):
+    """No trigram model can hold all that the latent words know, so the one trained on real text is the mark."""
+    approximate = log_probs(exported(tmp_path, latent), sentences[:50])
+    assert approximate.mean() == pytest.approx(plain.log_probs(sentences[:50]).mean(), abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("settings", "word"), [({"ngrams": True}, "b"), ({"vocab_size": 9}, "b"), ({}, "<UNK>")]
+)
+def test_what_arpa_cannot_hold_is_refused(tmp_path, settings, word):
+    with pytest.raises(jaxlm.InputError, match="ARPA cannot"):
+        exported(tmp_path, jaxlm.HPYLM(**settings).fit([["a", word]], sweeps=1))
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,197 @@
+"""The HPYLM against known values, exact posteriors and the JAX layer."""
+
+import math
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxlm
+from conftest import assert_same_model, grammar_sentences, random_sentences
+from jaxlm.checks import ExactPosterior
+from jaxlm.checks.exact import sentence_events
+from jaxlm_reference.index import find_all
+from jaxlm_reference.invariants import check
+from jaxlm_reference.packing import restore_tables
+from jaxlm_reference.records import Hyperparameters
+from jaxlm_reference.rng import new_rng
+from jaxlm_reference.scoring import probability
+from jaxlm_reference.seating import empty_seating, predict
+from jaxlm_reference.snapshot import freeze
+from monte_carlo import assert_frequencies, assert_means
+
+BIGRAMS = [["今", "日"]] * 10 + [["今", "月"]] * 20 + [["明", "日"]] * 5
+QUERIES = [("今", "日"), ("今", "月"), ("今", "年"), ("明", "日"), ("明", "月"), ("明", "年"), ("あ", "い")]
+WORDS, CONTEXTS = [word for _, word in QUERIES], [[context] for context, _ in QUERIES]
+
+
+def each_sample(model, words, contexts):
+    with jax.enable_x64():
+        return np.asarray(
+            jaxlm.predictive_probability(model.path_counts(words, contexts), *model.hyperparameters)
+        )
+
+
+def test_the_predictive_formula_on_a_known_seating():
+    model = jaxlm.HPYLM(2, ngrams=True, vocab_size=10).fit(BIGRAMS, sweeps=1)
+    index, ids = model.snapshot.trie.lookup, model.vocabulary.id_of
+    tables = {"月": [2], "日": [2], "今日": [10], "今月": [12, 8], "明日": [3]}  # the rest sit alone
+    rows = [
+        (find_all(index, list(map(ids, gram))), size, 1) for gram, sizes in tables.items() for size in sizes
+    ]
+    hyper = Hyperparameters([0.553945, 0.0573542], [0.730763, 0.595518])
+    seating = empty_seating(
+        index, model.seating().restaurants["group"], hyper, np.full(8, 0.1), new_rng(), 35
+    )
+    restore_tables(seating, check(model.seating()).astype(np.int32), np.array(sorted(rows), np.int32))
+    snapshot = freeze(seating._replace(base=seating.base[:-1]))
+    expected = [0.334784, 0.656430, 0.001098, 0.916481, 0.035477, 0.006005, 0.043777]
+    # <unk> has no customers either, so it can stand for the unseen words.
+    queries = [[model.vocabulary.ids.get(word, 2) for word in query] for query in QUERIES]
+    live = [predict(seating, find_all(index, [context]), word)[0] for context, word in queries]
+    assert live == pytest.approx(expected, abs=1e-6)
+    assert [probability(snapshot, np.array(query, np.int32)) for query in queries] == pytest.approx(live)
+
+
+@pytest.mark.parametrize("hyper", ["gibbs", "nuts"])
+def test_the_known_posterior(hyper):
+    model = jaxlm.HPYLM(2, ngrams=True, vocab_size=10)
+    model.fit(BIGRAMS, sweeps=8300, burn_in=300, samples=8000, hyper=hyper)
+    draws = np.column_stack([each_sample(model, WORDS, CONTEXTS), *model.hyperparameters])
+    expected = [0.34111, 0.64865, 0.00128, 0.91205, 0.05735, 0.00383, 0.02341, 0.3317, 0.2927, 0.748, 0.682]
+    assert_means(draws, expected)
+    assert list(map(model.prob, WORDS, CONTEXTS)) == pytest.approx(draws[:, :7].mean(axis=0))
+
+
+@pytest.mark.parametrize(
+    ("discount", "strength"), [((0.3, 0.6, 0.8), (1.0, -0.5, 0.0)), ((0, 0, 0), (2, 1, 0.5))]
+)
+def test_a_sweep_samples_the_exact_seating_of_sentences(discount, strength):
+    """Several n-grams here occur once, so their visits go to their parents."""
+    text = [list("aaab"), list("aab"), list("ba")]
+    model = jaxlm.HPYLM(3, discount=discount, strength=strength).fit(
+        text, sweeps=8020, burn_in=20, samples=8000
+    )
+    ids = [list(map(model.vocabulary.id_of, sentence)) for sentence in text]
+    exact = ExactPosterior(
+        sentence_events(ids, 3), 3, model.snapshot.base[:-1], Hyperparameters(discount, strength)
+    )
+    queries = [("a", ["a", "a"]), ("b", ["<s>", "a"]), ("</s>", ["b"]), ("<unk>", []), ("a", ["b", "b"])]
+    expected = [exact.prob(model.vocabulary.context_ids(c), model.vocabulary.id_of(w)) for w, c in queries]
+    assert_means(each_sample(model, *zip(*queries, strict=True)), expected)
+    assert_frequencies(model.path_counts(["a"], [[]]).tables[:, 0, 0], exact.tables(0))
+
+
+@pytest.mark.parametrize("seed", range(14))
+def test_the_sampler_and_jax_agree_and_sum_to_one(seed):
+    rng = np.random.default_rng(seed)
+    order = int(rng.integers(1, 7))
+    discount = rng.choice([0.0, 0.5, rng.random(), 1 - 1e-7], order)
+    strength = rng.choice([1e-4, 1.0, 30.0], order) - discount * rng.choice([0, 0.9], order)
+    model = jaxlm.HPYLM(order, discount=discount, strength=strength, vocab_size=[None, 40][seed % 2])
+    model.fit(random_sentences(rng, 400, 8), sweeps=4, chains=2)
+    for sentence in random_sentences(rng, 5, 11):
+        contexts = [["<s>", *sentence[:n]] for n in range(len(sentence) + 1)]
+        words = [*sentence, "</s>"]
+        expected = each_sample(model, words, contexts).mean(axis=0)
+        np.testing.assert_allclose(np.exp(model.log_probs([sentence])), expected, rtol=1e-10)
+        np.testing.assert_allclose(list(map(model.prob, words, contexts)), expected, rtol=1e-10)
+        everything = model.distribution(sentence)
+        assert everything.sum() == pytest.approx(1, abs=1e-10)
+        in_jax = each_sample(model, model.words[3:], [sentence] * len(model.words[3:])).mean(axis=0)
+        np.testing.assert_allclose(everything[3:], in_jax, rtol=1e-10)
+
+
+def test_scores_do_not_depend_on_the_batch(plain):
+    text = grammar_sentences(700, seed=3)
+    np.testing.assert_array_equal(plain.log_probs(text), np.concatenate([plain.log_probs([s]) for s in text]))
+
+
+def test_a_seed_gives_one_model(sentences, plain):
+    model = jaxlm.HPYLM().fit(grammar_sentences(5), sweeps=2)
+    assert_same_model(model.fit(sentences, sweeps=20, chains=2), plain)
+    assert model.fit(sentences, sweeps=20, chains=2, seed=1).prob("cat") != plain.prob("cat")
+    assert (plain.trace["discount"][0] != plain.trace["discount"][1]).all()
+
+
+def test_the_trained_seating_is_sound_and_its_statistics_add_up(plain):
+    seating, statistics = plain.seating(), plain.statistics()
+    assert check(seating).sum() == plain.tokens
+    assert statistics.sizes.value @ statistics.sizes.weight == seating.dishes["customers"].sum()
+    assert statistics.sizes.weight.sum() == statistics.tables.value @ statistics.tables.weight
+    assert statistics.customers.weight.sum() == len(plain.contexts())
+
+
+def test_statistics_hold_large_counts():
+    model = jaxlm.HPYLM(1, discount=0, strength=1e-9).fit([["a"] * 3000, ["b"] * 3000], sweeps=1)
+    assert [column.tolist() for column in model.statistics().sizes] == [[0, 0], [2, 3000], [1, 2]]
+
+
+def test_samples_are_evenly_spaced_and_end_with_the_last_sweep(sentences):
+    model = jaxlm.HPYLM().fit(sentences, sweeps=13, burn_in=4, samples=3)
+    np.testing.assert_array_equal(model.hyperparameters.discount, model.trace["discount"][0, [6, 9, 12]])
+
+
+def test_perplexity_counts_ends_and_sets_unseen_words_apart():
+    model = jaxlm.HPYLM(2).fit([["a", "<unk>"], ["a", "b"]], sweeps=4)
+    logs = [model.prob("a", ["<s>"]), model.prob("<unk>", ["a"]), model.prob("<unk>", ["<unk>"])]
+    logs = np.log([*logs, model.prob("</s>", ["<unk>"])])
+    assert model.evaluate([["a", "<unk>", "new"], []]) == pytest.approx(
+        {
+            "perplexity": math.exp(-logs[[0, 1, 3]].mean()),
+            "perplexity_with_oov": math.exp(-logs.mean()),
+            "tokens": 4,
+            "oov": 1,
+        }
+    )
+    rows = pd.DataFrame(model.score_words([[], ["a", "<unk>", "new"]]))
+    assert rows.iloc[2].tolist() == pytest.approx([2, 3, "new", True, logs[2], -logs[2] / math.log(2)])
+    assert model.score_sentences([[], ["a", "<unk>", "new"], []])["log_prob"] == pytest.approx(
+        [0, logs.sum(), 0]
+    )
+    assert model.prob("<s>", ["a"]) == 0
+
+
+def test_generation_follows_the_model():
+    text = random_sentences(np.random.default_rng(0), 30, 4, longest=3)
+    model = jaxlm.HPYLM(3, vocab_size=9, discount=0.7, strength=[1, -0.3, 0.2]).fit(text, sweeps=6, chains=2)
+    drawn = [[*sentence, "</s>"] for sentence in model.generate(60_000, seed=0)]
+    for prefix in ([], ["w0"], ["w0", "w0"], ["w1", "w0"]):
+        following = [model.words.index(s[len(prefix)]) for s in drawn if s[: len(prefix)] == prefix]
+        assert_frequencies(following, model.distribution(["<s>", *prefix]))
+    assert max(map(len, model.generate(200, max_length=2, seed=0))) == 2
+    assert model.generate(5, seed=1) == model.generate(5, seed=1) != model.generate(5, seed=2)
+
+
+def test_draws_of_the_measure_have_the_predictive_mean_and_a_wider_spread(plain):
+    words, contexts = ["cat", "sees", "new"], [["the"], ["a", "owl"], ["on", "new"]]
+    draws, kept = plain.prob_draws(words, contexts, draws=20_000), each_sample(plain, words, contexts)
+    assert_means(draws[:, :2], kept.mean(axis=0)[:2])
+    assert (draws.std(axis=0) > kept.std(axis=0)).all()
+
+
+def test_a_per_context_prior_trains_saves_and_predicts(tmp_path, sentences):
+    model = jaxlm.HPYLM(2).fit(sentences, sweeps=6, prior=jaxlm.hierarchical_prior)
+    contexts = model.contexts()
+    assert model.hyperparameters.discount.shape == (3, len(contexts))
+    the = [model.words[word] for word in contexts.words[1:, 0]].index("the") + 1
+    assert contexts.occurrences[the] == sum(sentence.count("the") for sentence in sentences)
+    assert model.path_counts(["cat"], [["the"]]).group.tolist() == [[0, the]]
+    model.save(tmp_path / "model")
+    loaded = jaxlm.load(tmp_path / "model")
+    assert loaded.prob("cat", ["the"]) == pytest.approx(
+        each_sample(model, ["cat"], [["the"]]).mean(), rel=1e-10
+    )
+    assert loaded.distribution(["the"]).sum() == pytest.approx(1)
+    with pytest.raises(jaxlm.InputError, match="prior"):
+        loaded.fit_more()
+
+
+def test_a_negative_fixed_strength_samples_a_discount_above_it(sentences):
+    model = jaxlm.HPYLM(2, strength=[1, -0.8]).fit(sentences[:20], sweeps=4)
+    assert (model.trace["discount"][..., 1] > 0.8).all()
+
+
+def test_a_trace_converts_to_arviz(plain):
+    assert plain.to_arviz().posterior["discount"].shape == (2, 10, 3)

@@ -1,0 +1,112 @@
+"""Each latent-word move against the posterior found by enumeration."""
+
+import functools
+
+import numpy as np
+import pytest
+
+from conftest import random_sentences
+from jaxlm.checks import latent_posterior
+from jaxlm.models.chain_latent import SLICE_FLOOR
+from jaxlm.text.encoding import with_boundaries
+from jaxlm_reference.invariants import check
+from jaxlm_reference.latent.moves import (
+    ACCEPTED,
+    EVERY_WORD,
+    PROPOSED,
+    latent_sweep,
+    resample_from,
+    scratch_for,
+)
+from jaxlm_reference.latent.state import LatentPrior, latent_words, nothing_packed, unpack
+from jaxlm_reference.records import END, Hyperparameters
+from jaxlm_reference.rng import new_rng
+from jaxlm_reference.sweep import tally
+from monte_carlo import assert_frequencies, assert_means
+
+# Repeated words and small strengths make the n-grams around a position share restaurants heavily.
+TEXT = [[3, 3, 3, 4], [3, 4]]
+DISCOUNT, STRENGTH = np.array([0.2, 0.5, 0.3]), np.array([1.5, -0.2, 0.1])
+EMISSION, EMISSION_BASE = (0.3, 1.2), np.array([0, 0, 0.2, 0.5, 0.3])
+
+
+def start(text, order, emission_base):
+    lines = with_boundaries(np.concatenate(text), np.array(list(map(len, text))))
+    emission = Hyperparameters(*np.array(EMISSION)[:, None])
+    prior = LatentPrior(Hyperparameters(DISCOUNT[:order], STRENGTH[:order]), emission, emission_base)
+    return unpack(nothing_packed(), lines, prior, new_rng(order))
+
+
+@functools.cache
+def exact(order):
+    base = np.array([0, 1, 1, 1, 1]) / 4
+    posterior = latent_posterior(
+        TEXT, order, DISCOUNT[:order], STRENGTH[:order], base, *EMISSION, EMISSION_BASE
+    )
+    return np.array(list(posterior)), np.array(list(posterior.values()))
+
+
+def features(latent):
+    """Each position's word, and which pairs of positions agree."""
+    first, second = np.triu_indices(latent.shape[1], 1)
+    return np.column_stack([latent == 3, latent == 4, latent[:, first] == latent[:, second]])
+
+
+def assert_exact(draws, order):
+    sequences, chances = exact(order)
+    draws = np.array(draws)
+    draws = draws[100:, draws[0] > END]
+    assert_means(features(draws), chances @ features(sequences))
+    number = {tuple(sequence): n for n, sequence in enumerate(sequences.tolist())}
+    assert_frequencies([number[tuple(draw)] for draw in draws.tolist()], chances)
+
+
+# At a floor of 0.9 nearly every candidate is thinned, and at 1e-9 none is: the slice alone prunes.
+@pytest.mark.parametrize("floor", [EVERY_WORD, 1e-9, SLICE_FLOOR, 0.9])
+@pytest.mark.parametrize("order", [1, 2, 3])
+def test_a_move_leaves_the_exact_posterior(order, floor):
+    state, draws = start(TEXT, order, EMISSION_BASE), []
+    scratch = scratch_for(state)
+    for step in range(40_000):
+        assert resample_from(state, 0, floor, scratch) == len(state.observed)
+        if step % 500 == 0:  # at order 1 nothing else reseats the sentence ends
+            state, _ = latent_sweep(state, floor)
+        draws.append(latent_words(state))
+    assert_exact(draws, order)
+    assert (scratch.outcomes[ACCEPTED] < scratch.outcomes[PROPOSED]) == (order > 1)
+
+
+@pytest.mark.parametrize("order", [1, 2, 3])
+def test_the_default_sweep_leaves_the_exact_posterior(order):
+    state, draws = start(TEXT, order, EMISSION_BASE), []
+    for _ in range(8000):
+        state, _ = latent_sweep(state, SLICE_FLOOR)
+        draws.append(latent_words(state))
+    assert_exact(draws, order)
+
+
+def assert_menus_are_filed(side, owner):
+    grams, customers = side.seating.lookup.grams, side.seating.dishes["customers"]
+    filed = 0
+    for number, (first, dishes, _) in enumerate(side.menus.menus[: side.seating.lookup.size[0]].tolist()):
+        items = side.menus.items[first : first + dishes]
+        assert (np.diff(items["ceiling"]) <= 0).all()
+        assert (grams[owner][items["dish"]] == number).all()
+        assert items["ceiling"].tolist() == [2 ** int(n).bit_length() - 1 for n in customers[items["dish"]]]
+        filed += np.count_nonzero(items["ceiling"])
+    assert filed == np.count_nonzero(customers)
+
+
+@pytest.mark.parametrize("order", [1, 2, 3])
+def test_moves_keep_the_seatings_and_menus_sound(order):
+    sentences = random_sentences(np.random.default_rng(order), 300, 60)
+    text = [[3 + int(word[1:]) for word in sentence] for sentence in sentences]
+    state = start(text, order, (np.arange(63) > END) / 61)
+    state.emissions.seating.strength[1] = 1e4  # so that most words change, and the index fills up
+    for _ in range(3):
+        state, _ = latent_sweep(state, SLICE_FLOOR)
+    resample_from(state, 0, SLICE_FLOOR, scratch_for(state))
+    for side, owner in ((state.transitions, "prefix"), (state.emissions, "suffix")):
+        np.testing.assert_array_equal(check(side.seating), tally(side.dish, side.seating.lookup.size[0]))
+        assert_menus_are_filed(side, owner)
+    np.testing.assert_array_equal(np.minimum(latent_words(state), 2), np.minimum(state.observed, 2))

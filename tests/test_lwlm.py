@@ -1,0 +1,144 @@
+"""Prediction, decoding and generation with latent words, against brute force."""
+
+import copy
+import itertools
+from functools import cache
+
+import numpy as np
+import pytest
+
+import jaxlm
+from conftest import GROUPS, grammar_sentences
+from jaxlm_reference.scoring import probability
+from monte_carlo import assert_frequencies, assert_means
+
+
+@cache
+def tiny(order):
+    text = [list("abab"), list("aacb"), list("cb"), list("bca")]
+    model = jaxlm.LWLM(order, alpha=0.3).fit(text, sweeps=6, chains=2, samples=1)
+    model.plain_weight = 0.0
+    return model
+
+
+def joint(sample, words, ended):
+    """Every latent sequence of a sentence's first words, with the probability of both."""
+    chances = {}
+    for latent in itertools.product(range(2, 6), repeat=len(words)):
+        ids = np.array([0, *latent, *[1] * ended], np.int32)
+        factors = [probability(sample.transitions, ids[: n + 1]) for n in range(1, len(ids))]
+        factors += [
+            probability(sample.emissions, np.array(pair, np.int32))
+            for pair in zip(latent, words, strict=True)
+        ]
+        chances[latent] = np.prod(factors)
+    return chances
+
+
+@pytest.mark.parametrize("order", [1, 2, 3, 4])
+def test_a_wide_beam_equals_brute_force(order):
+    model, sentence = copy.copy(tiny(order)), list("abxb")
+    model.beam = 10**15
+    ids = list(map(model.vocabulary.id_of, sentence))
+    prefixes = [(ids[:n], False) for n in range(len(ids) + 1)] + [(ids, True)]
+    totals = np.array(
+        [[sum(joint(sample, *prefix).values()) for prefix in prefixes] for sample in model.samples]
+    )
+    expected = (totals[:, 1:] / totals[:, :-1]).mean(axis=0)
+    np.testing.assert_allclose(np.exp(model.log_probs([sentence])), expected, rtol=1e-10)
+
+
+def test_alpha_gives_the_symmetric_dirichlet_emission():
+    model = tiny(2)
+    text = [list("abab"), list("aacb"), list("cb"), list("bca")]
+    pairs = list(zip(itertools.chain(*model.latent_words()), itertools.chain(*text), strict=True))
+    rows = model.table()
+    assert (
+        {(row.latent, row.observed) for row in rows}
+        == {pair for pair in pairs if pair[0] != pair[1]}
+        != set()
+    )
+    for latent, observed, chance, tokens in rows:
+        assert tokens == pairs.count((latent, observed))
+        assert chance == pytest.approx((tokens + 0.3) / (sum(pair[0] == latent for pair in pairs) + 4 * 0.3))
+    assert [row.probability for row in rows] == sorted((row.probability for row in rows), reverse=True)
+
+
+@pytest.mark.parametrize("beam", [1, 3, 200])
+def test_pruning_does_not_peek(latent, beam):
+    model, sentence = copy.copy(latent), ["the", "cat", "monday", "gnu", "a", "owl"]
+    model.beam = beam
+    scores = np.exp(model.log_probs([sentence]))
+    for n, word in enumerate([*sentence, "</s>"]):
+        context = ["<s>", *sentence[:n]]
+        following = model.distribution(context)
+        assert following.sum() == pytest.approx(1, abs=1e-10)
+        assert following[model.vocabulary.id_of(word)] == pytest.approx(scores[n], rel=1e-10)
+        assert model.prob(word, context) == pytest.approx(scores[n], rel=1e-10)
+    assert model.distribution(["cat"]).sum() == pytest.approx(1, abs=1e-10)
+
+
+@pytest.mark.parametrize("order", [1, 2, 3])
+def test_decoding_samples_the_exact_posterior(order):
+    model, sentence = tiny(order), list("axba")
+    chances = joint(model.samples[0], list(map(model.vocabulary.id_of, sentence)), ended=True)
+    sequences, weights = np.array(list(chances)), np.array(list(chances.values())) / sum(chances.values())
+    expected = [[weights @ (sequences[:, n] == word) for word in range(2, 6)] for n in range(len(sentence))]
+    runs = [model.decode(sentence, samples=500, seed=seed) for seed in range(80)]
+    found = [[[dict(each.latent).get(word, 0) for word in model.words[2:]] for each in run] for run in runs]
+    assert_means(found, expected)
+
+
+def test_a_sentence_decodes_alike_in_any_batch_and_top_only_cuts(latent):
+    text = [["on", "blursday", "the", "cat", "sees", "."], [], *grammar_sentences(3, seed=5)]
+    before = {name: array.copy() for name, array in latent.to_state()[1].items()}
+    together = latent.decode_all(text, top=99)
+    assert together == [latent.decode(sentence, top=99) for sentence in text]
+    assert latent.decode(text[0], top=1) == [(word, options[:1]) for word, options in together[0]]
+    assert all((array == before[name]).all() for name, array in latent.to_state()[1].items())
+
+
+def test_planted_synonyms_come_back(latent, sentences):
+    group = {word: name for name, words in GROUPS.items() for word in words}
+    for chain in range(2):
+        tokens = list(
+            zip(itertools.chain(*latent.latent_words(chain)), itertools.chain(*sentences), strict=True)
+        )
+        for name in ("animal", "verb", "day"):
+            labels = [label for label, word in tokens if group[word] == name]
+            commonest = max(set(labels), key=labels.count)
+            emitted = [word for label, word in tokens if label == commonest]
+            assert set(GROUPS[name]) <= set(emitted)
+            assert np.mean([group[word] == name for word in emitted]) > 0.9
+    unseen, seen = (
+        latent.decode(["on", day, "the", "cat", "sees", "."])[1] for day in ("blursday", "monday")
+    )
+    assert unseen.latent[0][0] in dict(seen.latent)
+
+
+def test_generation_follows_the_mixture():
+    model = copy.copy(tiny(2))
+    model.beam, model.plain_weight = 10**15, 0.3
+    drawn = model.generate(40_000, seed=0)
+    first = [model.words.index([*sentence, "</s>"][0]) for sentence in drawn]
+    assert_frequencies(first, model.distribution(["<s>"]))
+    whole = [sum(joint(sample, [3, 4], ended=True).values()) for sample in model.samples]
+    model.plain_weight = 1.0
+    expected = 0.7 * np.mean(whole) + 0.3 * np.exp(model.log_probs([["a", "b"]]).sum())
+    assert_means([sentence == ["a", "b"] for sentence in drawn], expected)
+
+
+def test_valid_text_chooses_the_best_weight(sentences):
+    valid = grammar_sentences(30, seed=2)
+    model = jaxlm.LWLM(2).fit(sentences[:40], sweeps=6, chains=1, valid=valid)
+    best = model.perplexity(valid, with_oov=True)
+    for model.plain_weight in (0.0, 0.25, 0.5, 0.75, 1.0):
+        assert best <= model.perplexity(valid, with_oov=True) + 1e-4
+
+
+def test_plain_gibbs_and_nuts_are_options(sentences):
+    slicing, gibbs = (
+        jaxlm.LWLM(2).fit(sentences[:30], sweeps=4, chains=1, move=move, hyper="nuts")
+        for move in ("slice", "gibbs")
+    )
+    assert gibbs.trace["proposed"].sum() > slicing.trace["proposed"].sum() > 0

@@ -1,0 +1,110 @@
+"""Saving and loading: nothing is lost, and no file can do harm."""
+
+import contextlib
+import json
+import pickle
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jaxlm
+from conftest import assert_same_model, python
+from jaxlm import InputError
+from jaxlm.files.container import FORMAT_VERSION, read_container, write_container
+from jaxlm_reference.errors import BrokenInvariant
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+@pytest.mark.parametrize("name", ["plain", "latent"])
+def test_a_model_comes_back_whole(folder, request, name):
+    model, loaded = request.getfixturevalue(name), jaxlm.load(f"{name}.jaxlm")
+    assert type(loaded) is type(model)
+    assert_same_model(loaded, model)
+    np.testing.assert_array_equal(loaded.log_probs("test.txt"), model.log_probs("test.txt"))
+    assert pickle.loads(pickle.dumps(loaded)).prob("cat") == model.prob("cat")
+
+
+def test_loading_maps_the_file_and_saving_over_it_is_safe(folder):
+    model = jaxlm.load("plain.jaxlm")
+    assert not model.snapshot.dishes.narrow.flags.owndata
+    before = model.perplexity("test.txt")
+    jaxlm.load("latent.jaxlm").save("plain.jaxlm")
+    assert model.perplexity("test.txt") == before
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+@pytest.mark.parametrize("kind", ["hpylm", "lwlm"])
+def test_every_format_version_opens(version, kind):
+    model = jaxlm.load(FIXTURES / f"{kind}-{version}.jaxlm")
+    expected = json.loads((FIXTURES / f"expected-{version}.json").read_text())
+    assert model.log_probs([expected["sentence"]]) == pytest.approx(expected[kind], rel=1e-9)
+    assert model.fit_more([["a", "new", "word"]], sweeps=2).prob("word", ["new"]) > 0
+
+
+def test_truncated_damaged_and_newer_files_are_refused(folder):
+    whole, bad = Path("plain.jaxlm").read_bytes(), Path("bad")
+    flipped = [whole[:n] + bytes([whole[n] ^ 1]) + whole[n + 1 :] for n in range(16, len(whole), 997)]
+    for data in [*flipped, *(whole[:n] for n in (8, 20, 100, len(whole) - 1)), whole + b"\n"]:
+        bad.write_bytes(data)
+        with pytest.raises(InputError, match="damaged"):
+            jaxlm.load(bad)
+    bad.write_bytes(whole[:8] + struct.pack("<Q", FORMAT_VERSION + 1) + whole[16:])
+    with pytest.raises(InputError, match="upgrade"):
+        jaxlm.load(bad)
+
+
+def use_tampered_models(trials):
+    """Each has a valid checksum. Returns how many were refused."""
+    rng, refused = np.random.default_rng(0), 0
+    for trial in range(trials):
+        facts, arrays = read_container(FIXTURES / ["hpylm-1.jaxlm", "lwlm-1.jaxlm"][trial % 2])
+        name = rng.choice([name for name, array in arrays.items() if array.size])
+        if trial % 7 == 0:
+            arrays[name] = arrays[name][:-1]
+        else:
+            value = rng.choice([0, 1, 2, 5, 11, 30, -1, -3, 2**31 - 1])
+            arrays[name].flat[rng.integers(arrays[name].size)] = value.astype(arrays[name].dtype)
+        write_container("tampered", facts, arrays)
+        refused += 1
+        with contextlib.suppress(InputError, BrokenInvariant), np.errstate(all="ignore"):
+            model = jaxlm.load("tampered")
+            model.log_probs([["the", "cat", "sees", "x"]])
+            model.distribution(["the"])
+            model.generate(5, seed=0)
+            model.tables()
+            if trial % 2:
+                model.decode(["the", "x", "cat"], samples=2, burn_in=0)
+            model.fit_more(sweeps=1)
+            refused -= 1
+    return refused
+
+
+def test_a_tampered_model_never_leaves_its_arrays(tmp_path):
+    """Interpreted, a stray index raises IndexError where compiled code would crash."""
+    script = "from test_model_files import *; print(use_tampered_models(400))"
+    env = {"NUMBA_DISABLE_JIT": "1", "PYTHONPATH": str(Path(__file__).parent)}
+    result = python("-c", script, env=env, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert 100 < int(result.stdout) < 400
+
+
+def test_a_file_cannot_hold_objects(folder):
+    facts, _ = read_container("plain.jaxlm")
+    write_container("bad", facts, {"words": np.array([b"pickle"], "S8")})
+    with pytest.raises(InputError, match="numbers"):
+        jaxlm.load("bad")
+
+
+def test_a_full_disk_leaves_the_previous_model(folder):
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    script = """
+import jaxlm, resource
+model = jaxlm.load("latent.jaxlm")
+resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+model.save("plain.jaxlm")
+"""
+    assert "InputError: cannot write plain.jaxlm" in python("-c", script).stderr
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before

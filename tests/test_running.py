@@ -1,0 +1,127 @@
+"""Executors, interruption and further training."""
+
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+
+import jaxlm
+from conftest import assert_same_model, python
+from jaxlm.files.checkpoint import FileCheckpoint
+from jaxlm_reference.invariants import check
+
+
+def assert_executor_changes_nothing(executor, sentences, plain, latent):
+    assert_same_model(jaxlm.HPYLM().fit(sentences, sweeps=20, chains=2, executor=executor), plain)
+    assert_same_model(jaxlm.LWLM().fit(sentences, sweeps=60, chains=2, samples=2, executor=executor), latent)
+
+
+def test_one_thread(sentences, plain, latent):
+    with ThreadPoolExecutor(1) as executor:
+        assert_executor_changes_nothing(executor, sentences, plain, latent)
+
+
+def test_a_dask_cluster_with_a_round_trip_after_every_sweep(sentences, plain, latent, monkeypatch):
+    monkeypatch.setattr("jaxlm.models.running._REMOTE_SECONDS", 0)
+    options = {"n_workers": 1, "threads_per_worker": 2, "dashboard_address": None, "host": "127.0.0.1"}
+    with LocalCluster(**options) as cluster, Client(cluster) as client:
+        assert_executor_changes_nothing(client.get_executor(), sentences, plain, latent)
+
+
+def test_a_script_needs_no_main_guard_and_keeps_its_settings(tmp_path):
+    (tmp_path / "script.py").write_text("""
+import jax, jaxlm, numpy, sys
+before = dict(jax.config.values), numpy.geterr(), numpy.random.get_state()[1].tolist()
+model = jaxlm.HPYLM().fit([["a", "b"]], sweeps=2, chains=3)
+assert before == (dict(jax.config.values), numpy.geterr(), numpy.random.get_state()[1].tolist())
+print(model.schedule.chains, "numpyro" in sys.modules)
+""")
+    result = python(tmp_path / "script.py")
+    assert result.stdout == "3 False\n", result.stderr
+
+
+@pytest.mark.parametrize(
+    ("kind", "hyper"), [(jaxlm.HPYLM, "gibbs"), (jaxlm.HPYLM, "nuts"), (jaxlm.LWLM, "gibbs")]
+)
+def test_resuming_after_every_few_sweeps_gives_the_unbroken_model(
+    tmp_path, monkeypatch, sentences, kind, hyper
+):
+    options = {"sweeps": 12, "chains": 2, "hyper": hyper}
+    unbroken, path, calls = kind(2).fit(sentences, **options), tmp_path / "checkpoint", iter(range(1, 10**6))
+
+    def interrupt_sometimes(self):
+        if next(calls) % 5 == 0:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("jaxlm.models.running._LOCAL_SECONDS", 0)
+    monkeypatch.setattr(FileCheckpoint, "due", interrupt_sometimes)
+    model, stops = kind(2), 0
+    while not hasattr(model, "vocabulary"):
+        try:
+            model.fit(sentences, checkpoint=path, resume=True, **options)
+        except KeyboardInterrupt:
+            stops += 1
+    assert stops >= 2
+    assert_same_model(model, unbroken)
+    for text, changed, message in ((sentences[1:], {}, "text"), (sentences, {"seed": 1}, "seed")):
+        with pytest.raises(jaxlm.InputError, match=f"changed: {message}"):
+            kind(2).fit(text, checkpoint=path, resume=True, **options | changed)
+    with pytest.raises(jaxlm.InputError, match="--resume"):
+        kind(2).fit(sentences, checkpoint=path, **options)
+    model.save(tmp_path / "model")
+    assert not path.exists()
+
+
+OFTEN = """
+from jaxlm.cli.main import main
+from jaxlm.files import checkpoint
+from jaxlm.models import running
+checkpoint.SECONDS_BETWEEN = running._LOCAL_SECONDS = 0
+raise SystemExit(main())
+"""
+
+
+def test_signals_lose_nothing(cli):
+    command = ["train", "train.txt", "--sweeps", "600", "-o"]
+    cli(*command, "unbroken")
+    checkpoint = Path("broken.checkpoint")
+    for stop, status in ((signal.SIGINT, 130), (signal.SIGKILL, -9), (signal.SIGTERM, 130)):
+        last = checkpoint.stat().st_mtime_ns if checkpoint.exists() else 0
+        with subprocess.Popen([sys.executable, "-c", OFTEN, *command, "broken", "--resume"]) as process:
+            while process.poll() is None and not (
+                checkpoint.exists() and checkpoint.stat().st_mtime_ns > last
+            ):
+                time.sleep(0.005)
+            process.send_signal(stop)
+        assert process.returncode == status
+    assert "checkpoint" in cli("score", checkpoint, "test.txt", fails=True)
+    cli(*command, "broken", "--resume")
+    assert Path("broken").read_bytes() == Path("unbroken").read_bytes()
+    assert not checkpoint.exists()
+
+
+@pytest.mark.parametrize("name", ["plain", "latent"])
+def test_further_training_adds_new_text_and_words_once(cli, name):
+    Path("new.txt").write_text("the gnu sees a yak .\n" * 30)
+    cli("train", "train.txt", "new.txt", "--from", f"{name}.jaxlm", "-o", "more", "--sweeps", 6)
+    before, after = jaxlm.load(f"{name}.jaxlm"), jaxlm.load("more")
+    assert after.words == [*before.words, "gnu", "yak"]
+    assert check(after.seating()).sum() == after.tokens == before.tokens + 30 * 7
+    assert after.perplexity("new.txt") < 0.1 * before.perplexity("new.txt", with_oov=True)
+    assert after.perplexity("test.txt") < 1.2 * before.perplexity("test.txt")
+    assert after.trace["log_joint"].shape == (2, 6)
+    assert after.distribution(["gnu"]).sum() == pytest.approx(1)
+    assert "--from keeps" in cli("train", "--from", "more", "-o", "other", "--order", 2, fails=True)
+
+
+def test_further_training_goes_on_from_the_last_state(folder, latent):
+    model = jaxlm.load("latent.jaxlm").fit_more(sweeps=1)
+    old, new = (np.concatenate(each.latent_words(1)) for each in (latent, model))
+    assert (old == new).mean() > 0.9
+    assert model.tokens == latent.tokens

@@ -1,0 +1,176 @@
+"""The franchise: known values, invariants and rollback."""
+
+from collections import Counter
+from pathlib import Path
+
+import numba
+import numpy as np
+import pytest
+
+from conftest import python
+from jaxlm import Franchise, Uniform
+from jaxlm.checks import ExactPosterior
+from jaxlm_reference import events, seating
+from jaxlm_reference.errors import BrokenInvariant
+from jaxlm_reference.invariants import check
+from jaxlm_reference.packing import shared_tables
+from jaxlm_reference.records import Hyperparameters
+from monte_carlo import assert_frequencies
+
+
+class Listed:
+    """A base measure that counts what it is told."""
+
+    def __init__(self, chances):
+        self.chances, self.tables = chances, Counter()
+
+    def prob(self, word):
+        return self.chances[word]
+
+    def opened(self, word):
+        self.tables[word] += 1
+
+    def closed(self, word):
+        self.tables[word] -= 1
+
+
+def random_franchise(rng):
+    order = int(rng.integers(1, 5))
+    discount = rng.choice([0.0, 0.3, 0.9, 1 - 1e-9], order)
+    strength = rng.choice([1e-3, 0.5, 8.0], order) - discount * rng.choice([0, 0.999], order)
+    return Franchise(discount, strength, Listed([0.4, 0.3, 0.2, 0.1]), seed=int(rng.integers(99)))
+
+
+def scramble(franchise, rng, seated, steps):
+    for _ in range(steps):
+        if seated and rng.random() < 0.4:
+            franchise.remove(*seated.pop(rng.integers(len(seated))))
+        else:
+            context = tuple(rng.integers(2, size=rng.integers(franchise.order)).tolist())
+            seated.append((int(rng.integers(4)), context))
+            franchise.add(*seated[-1])
+
+
+def root_tables(franchise):
+    return Counter({word: len(franchise.tables(word)) for word in range(4)})
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_adds_and_removes_keep_the_invariants(seed):
+    rng, seated = np.random.default_rng(seed), []
+    franchise = random_franchise(rng)
+    for _ in range(4):
+        scramble(franchise, rng, seated, 100)
+        assert check(franchise.seating).sum() == len(seated)
+        assert franchise.base.tables == root_tables(franchise)
+        assert sum(franchise.prob(word, (0, 1, 0)) for word in range(4)) == pytest.approx(1, abs=1e-9)
+    for event in seated:
+        franchise.remove(*event)
+    assert not check(franchise.seating).any()
+    assert not franchise.seating.dishes["customers"].any()
+    assert not franchise.seating.restaurants["tables"].any()
+    assert franchise.prob(2, (0, 1)) == 0.2
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_rollback_restores_every_table(seed):
+    rng, seated = np.random.default_rng(seed), []
+    franchise = random_franchise(rng)
+    scramble(franchise, rng, seated, 200)
+    before = shared_tables(franchise.seating).copy(), franchise.seating.dishes["tables"].copy()
+    franchise.begin()
+    scramble(franchise, rng, list(seated), 300)
+    franchise.rollback()
+    np.testing.assert_array_equal(shared_tables(franchise.seating), before[0])
+    np.testing.assert_array_equal(
+        *(np.trim_zeros(t) for t in (franchise.seating.dishes["tables"], before[1]))
+    )
+    assert check(franchise.seating).sum() == len(seated)
+    assert franchise.base.tables == root_tables(franchise)
+    for event in seated:
+        franchise.remove(*event)
+
+
+@pytest.mark.parametrize(
+    ("rows", "field"), [("dishes", "tables"), ("restaurants", "customers"), ("bins", "seats")]
+)
+def test_the_checker_finds_a_miscount(rows, field):
+    franchise = Franchise([0.0, 0.0], [0.01, 0.01], Uniform(50))
+    for _ in range(20):
+        franchise.add("a", ["a"])
+    getattr(franchise.seating, rows)[field][1] += 1
+    with pytest.raises(BrokenInvariant):
+        check(franchise.seating)
+
+
+@numba.njit
+def count_tables(state, base, sweeps):
+    tables, root = np.empty(sweeps, np.int64), np.zeros(0, np.int32)
+    for sweep in range(-1, sweeps):
+        for word in range(len(base)):
+            for _ in range(5):
+                if sweep >= 0:
+                    events.remove(state, root, word)
+                events.add(state, root, word, base[word])
+        seating.begin(state)
+        events.add(state, root, 0, base[0])
+        seating.rollback(state)
+        tables[sweep] = state.restaurants[0].tables
+    return tables
+
+
+def test_one_restaurant_from_a_users_numba_code():
+    base = np.array([0.1, 0.2, 0.7])
+    exact = ExactPosterior(
+        [((), word) for word in range(3)] * 5, 1, base, Hyperparameters([0.5], [1.0])
+    ).tables(0)
+    assert exact[7:10] == pytest.approx([0.18359, 0.20470, 0.17699], abs=1e-5)
+    state = Franchise([0.5], [1.0], Uniform(3)).reserve(20, words=3)
+    assert_frequencies(count_tables(state, base, 200_000), exact)
+
+
+def test_a_restaurant_can_have_its_own_hyperparameters():
+    franchise = Franchise([0.5, 0.5], [1.0, 1.0], Uniform(4))
+    assert franchise.own_group(["own"], 0.25, -0.2) == 2
+    for context in ("own", "other"):
+        franchise.add(context + " dish", [context])
+    lower = franchise.prob("new")
+    assert franchise.prob("new", ["own"]) == pytest.approx(lower * 0.05 / 0.8)
+    assert franchise.prob("new", ["other"]) == pytest.approx(lower * 1.5 / 2)
+    assert franchise.statistics().customers.group.tolist() == [0, 1, 2]
+
+
+def test_misuse_is_refused():
+    franchise = Franchise([0.5, 0.5], [1.0, 1.0], Uniform(4))
+    franchise.add("a", ["b"])
+    with pytest.raises(KeyError):
+        franchise.remove("a")  # its customer at the root belongs to a table
+    with pytest.raises(ValueError, match="strength"):
+        franchise.set_hyperparameters([0.5, 0.5], [1.0, -0.5])
+    with pytest.raises(IndexError, match="reserve"):
+        events.add(franchise.seating, np.zeros(0, np.int32), 99, 0.1)
+    with pytest.raises(MemoryError, match="reserve"):
+        for word in range(100):
+            events.add(franchise.seating, np.array([word], np.int32), 0, 0.1)
+    check(franchise.seating)
+
+
+INTERPRETED = """
+import jaxlm, numpy
+from conftest import grammar_sentences
+from test_seating import *
+test_any_adds_and_removes_keep_the_invariants(0)
+test_rollback_restores_every_table(0)
+text = grammar_sentences(12)
+plain, latent = jaxlm.HPYLM().fit(text, sweeps=3), jaxlm.LWLM().fit(text, sweeps=3, chains=1)
+print(plain.tables(), plain.generate(2, seed=0), latent.latent_words())
+print(latent.decode(text[0], samples=3, burn_in=0))
+print(round(plain.perplexity(text), 9), round(latent.perplexity(text), 9))
+"""
+
+
+def test_the_same_source_gives_the_same_result_interpreted(capsys):
+    exec(INTERPRETED, {})
+    env = {"NUMBA_DISABLE_JIT": "1"}
+    interpreted = python("-W", "error::RuntimeWarning", "-c", INTERPRETED, env=env, cwd=Path(__file__).parent)
+    assert interpreted.stdout == capsys.readouterr().out, interpreted.stderr
