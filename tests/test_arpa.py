@@ -71,7 +71,7 @@ def test_gzip_and_a_character_model(tmp_path):
 
 
 def test_a_latent_model_exports_an_approximation(tmp_path, latent, plain, sentences):
-    """No trigram model can hold all that the latent words know, so the one trained on real text is the mark."""
+    """No trigram model holds all that the latent words know, so the one of the real text is the mark."""
     approximate = log_probs(exported(tmp_path, latent), sentences[:50])
     assert approximate.mean() == pytest.approx(plain.log_probs(sentences[:50]).mean(), abs=0.05)
 

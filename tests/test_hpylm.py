@@ -104,7 +104,7 @@ def test_the_sampler_and_jax_agree_and_sum_to_one(seed):
 
 
 def test_scores_do_not_depend_on_the_batch(plain):
-    text = grammar_sentences(700, seed=3)
+    text = grammar_sentences(3000, seed=3)
     np.testing.assert_array_equal(plain.log_probs(text), np.concatenate([plain.log_probs([s]) for s in text]))
 
 

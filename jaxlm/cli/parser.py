@@ -50,9 +50,9 @@ def _train(parser: argparse.ArgumentParser) -> None:
     _flag(model, "--latent", "the latent words language model")
     model.add_argument("--alpha", type=float, metavar="A", help="a symmetric Dirichlet emission prior")
     run = parser.add_argument_group("the run")
-    _count(run, "--sweeps", 100, "all sweeps, burn-in included")
+    _count(run, "--sweeps", None, "all sweeps, burn-in included (default 100, or 60 with --latent)")
     _count(run, "--burn-in", None, "sweeps before the first sample (default half)")
-    _count(run, "--samples", None, "states kept from each chain (default 10, or 4 with --latent)")
+    _count(run, "--samples", None, "states kept from each chain (default 10, or 3 with --latent)")
     _count(run, "--chains", None, "independent chains (default 1, or 4 with --latent)")
     _count(run, "--seed", 0, "the same seed gives the same model")
     run.add_argument(

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, replace
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
@@ -32,6 +32,7 @@ from jaxlm_reference.statistics import statistics_of
 class LanguageModel(ABC):
     """After `fit`, `schedule` says how it was trained, and `trace` holds (chains, sweeps, ...) arrays."""
 
+    defaults: ClassVar[tuple[int, int, int]]  # chains, samples from each, and sweeps
     vocabulary: Vocabulary
     digests: list[str]  # of the training files
     schedule: Schedule
@@ -88,6 +89,8 @@ class LanguageModel(ABC):
             raise InputError("there is no text to train on")
         if further and self._own_prior and training.prior is None:
             raise InputError("this model was trained under a prior of your own: pass it to fit_more too")
+        chains, samples, sweeps = self.defaults
+        schedule = training.schedule(self.schedule.chains if further else chains, samples, sweeps)
         known, digests, tokens = (
             (self.vocabulary, self.digests, self.tokens) if further else (self._first_words, [], 0)
         )
@@ -110,10 +113,10 @@ class LanguageModel(ABC):
             "hyper": training.hyper or "gibbs",
             "move": training.move,
         }
-        finish = self._prepare(corpus, training, further)
+        finish = self._prepare(corpus, training, schedule, further)
         del corpus  # the HPYLM needs only its counts from here on
-        finish(fingerprint | asdict(self.settings))
-        self.vocabulary, self.tokens, self.digests = vocabulary, tokens, digests
+        self.trace = finish(fingerprint | asdict(self.settings) | asdict(schedule))
+        self.vocabulary, self.tokens, self.digests, self.schedule = vocabulary, tokens, digests, schedule
         self._own_prior = training.prior is not None
         return self
 
@@ -232,8 +235,10 @@ class LanguageModel(ABC):
         """The word ids of some sentences, end to end, and the sentences' lengths."""
 
     @abstractmethod
-    def _prepare(self, corpus: Corpus, training: Training, further: bool) -> Callable[[dict[str, Any]], None]:
-        """Returns the run itself, which takes a fingerprint and changes the model only when it succeeds."""
+    def _prepare(
+        self, corpus: Corpus, training: Training, schedule: Schedule, further: bool
+    ) -> Callable[[dict[str, Any]], Arrays]:
+        """Returns the run itself: from fingerprint to trace. Only a run that succeeds changes the model."""
 
     @abstractmethod
     def _probabilities(self, lines: Lines) -> Array: ...

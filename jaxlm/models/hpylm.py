@@ -1,7 +1,7 @@
 """The hierarchical Pitman-Yor language model (Teh 2006)."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,12 +17,13 @@ from jaxlm.models.plain_training import (
     plain_chains,
     plain_posterior,
 )
-from jaxlm.models.running import run_chains
-from jaxlm.models.settings import Settings, Training
+from jaxlm.models.running import cores, run_chains, thread_pool
+from jaxlm.models.settings import Schedule, Settings, Training
 from jaxlm.text.corpus import Corpus
 from jaxlm_reference import scoring
 from jaxlm_reference.drawing import Ladders, draw_sentences, ladders_of
-from jaxlm_reference.ordering import Lines, lines_of
+from jaxlm_reference.jit import bound
+from jaxlm_reference.ordering import Lines, divided, lines_of
 from jaxlm_reference.packing import customers_of, thaw
 from jaxlm_reference.records import UNKNOWN, Array, Hyperparameters, PathCounts
 from jaxlm_reference.seating import Seating
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from jaxlm.maths.priors import Contexts
 
 DEFAULT_SAMPLES = 10
+_WORDS_WORTH_A_THREAD = 10_000
 
 
 class HPYLM(LanguageModel):
@@ -41,6 +43,8 @@ class HPYLM(LanguageModel):
     `vocabulary` or `min_count` closes the vocabulary: other words become `<unk>`. `vocab_size` declares how
     many types the world holds. `discount` and `strength` hold those fixed, root first.
     """
+
+    defaults = 1, DEFAULT_SAMPLES, 100
 
     def __init__(
         self,
@@ -59,17 +63,18 @@ class HPYLM(LanguageModel):
             Settings(order, chars, ngrams, vocab_size, closed, min_count, discount, strength), vocabulary
         )
 
-    def _prepare(self, corpus: Corpus, training: Training, further: bool) -> Callable[[dict[str, Any]], None]:
+    def _prepare(
+        self, corpus: Corpus, training: Training, schedule: Schedule, further: bool
+    ) -> Callable[[dict[str, Any]], Arrays]:
         if training.valid is not None or training.move != "slice":
             raise InputError("--valid and --move are for a latent model")
-        schedule = training.schedule(self.schedule.chains if further else 1, DEFAULT_SAMPLES)
         chains = plain_chains(corpus, self.settings, training, schedule, self._posterior if further else None)
 
-        def run(fingerprint: dict[str, Any]) -> None:
+        def run(fingerprint: dict[str, Any]) -> Arrays:
             problem = chains[0].problem
-            results = run_chains(chains, training, fingerprint | asdict(schedule))
+            results = run_chains(chains, training, fingerprint)
             self._adopt(gather_plain(problem, results))
-            self.schedule, self.trace = schedule, stacked([within("trace", result) for result in results])
+            return stacked([within("trace", result) for result in results])
 
         return run
 
@@ -77,6 +82,7 @@ class HPYLM(LanguageModel):
         self._posterior = posterior
         self.snapshot: Snapshot = posterior.snapshot
         self._ladders: Ladders | None = None
+        self._one_query: Callable[[Array], float] | None = None
 
     def _posterior_arrays(self) -> Arrays:
         return self._posterior.arrays()
@@ -85,10 +91,20 @@ class HPYLM(LanguageModel):
         self._adopt(plain_posterior(arrays, self.order, len(self.words)))
 
     def _probabilities(self, lines: Lines) -> Array:
-        return scoring.probabilities(self.snapshot, lines)
+        parts = min(cores(), len(lines.words) // _WORDS_WORTH_A_THREAD)
+        if parts < 2:
+            return scoring.probabilities(self.snapshot, lines)
+        with thread_pool() as pool:
+            return np.concatenate(
+                list(pool.map(partial(scoring.probabilities, self.snapshot), divided(lines, parts)))
+            )
 
     def _probability(self, ids: Array) -> float:
-        return scoring.probability(self.snapshot, ids)
+        self._one_query = self._one_query or bound(scoring.probability, self.snapshot, ids)
+        return self._one_query(ids)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_one_query": None}  # machine code
 
     def _distribution(self, context: Array) -> Array:
         probabilities = scoring.distribution(self.snapshot, context)

@@ -24,7 +24,7 @@ from jaxlm_reference.snapshot import Snapshot
 # From h = w, a sampled emission strength falls at once and nothing moves. Held this high for the first part
 # of burn-in, it lets words drift into classes. Both numbers were chosen on validation text.
 HELD_STRENGTH = 1000.0
-HELD_PART_OF_BURN_IN = 0.5
+HELD_PART_OF_BURN_IN = 2 / 3
 
 
 @dataclass

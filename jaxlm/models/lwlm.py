@@ -1,7 +1,6 @@
 """The latent words language model (Deschacht and Moens 2009)."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict
 from functools import reduce
 from itertools import pairwise
 from typing import Any
@@ -26,7 +25,7 @@ from jaxlm.models.latent_training import (
 from jaxlm.models.latent_views import DecodedWord, Pair
 from jaxlm.models.plain_training import PlainPosterior, gather_plain, plain_chains, plain_posterior
 from jaxlm.models.running import run_chains, thread_pool
-from jaxlm.models.settings import Settings, Training
+from jaxlm.models.settings import Schedule, Settings, Training
 from jaxlm.text.corpus import Corpus
 from jaxlm.text.encoding import Sentences, Text, encode, sources_of, with_boundaries
 from jaxlm_reference import scoring
@@ -42,8 +41,7 @@ from jaxlm_reference.rng import new_rng
 from jaxlm_reference.seating import Seating
 from jaxlm_reference.snapshot import Snapshot
 
-DEFAULT_CHAINS, DEFAULT_LATENT_SAMPLES = 4, 4
-DEFAULT_PLAIN_WEIGHT = 0.25
+DEFAULT_PLAIN_WEIGHT = 0.3  # chosen on validation text
 
 
 def best_weight(plain: Array, latent: Array) -> float:
@@ -64,6 +62,7 @@ class LWLM(LanguageModel):
     prior in place of the default, a Pitman-Yor process over the unigram.
     """
 
+    defaults = 4, 3, 60
     beam = 200
     plain_weight: float
     _plain: PlainPosterior
@@ -86,15 +85,14 @@ class LWLM(LanguageModel):
             Settings(order, chars, False, None, closed, min_count, discount, strength, alpha), vocabulary
         )
 
-    def _prepare(self, corpus: Corpus, training: Training, further: bool) -> Callable[[dict[str, Any]], None]:
+    def _prepare(
+        self, corpus: Corpus, training: Training, schedule: Schedule, further: bool
+    ) -> Callable[[dict[str, Any]], Arrays]:
         vocabulary, valid = corpus.vocabulary, None
         if training.valid is not None:
             valid = encode(sources_of(training.valid, vocabulary, training.encoding), vocabulary).lines
             if not len(valid.words):
                 raise InputError("the --valid text is empty")
-        schedule = training.schedule(
-            self.schedule.chains if further else DEFAULT_CHAINS, DEFAULT_LATENT_SAMPLES
-        )
         if further:
             check_text(self._latent)
         text = joined([self._latent.text, corpus.lines]) if further else corpus.lines
@@ -110,17 +108,17 @@ class LWLM(LanguageModel):
         problems = plain[0].problem, latent[0].problem
         chains: list[Chain[Any]] = [*plain, *latent]
 
-        def run(fingerprint: dict[str, Any]) -> None:
-            plain_result, *results = run_chains(chains, training, fingerprint | asdict(schedule))
+        def run(fingerprint: dict[str, Any]) -> Arrays:
+            plain_result, *results = run_chains(chains, training, fingerprint)
             self._plain = gather_plain(problems[0], [plain_result])
             self._latent = latent_posterior(
                 gather_latent(problems[1], results), self.order, len(vocabulary), schedule
             )
-            self.schedule, self.trace = schedule, stacked([within("trace", result) for result in results])
             if valid is not None:
                 self.plain_weight = best_weight(*(part[valid.words != START] for part in self._parts(valid)))
             elif not further:
                 self.plain_weight = DEFAULT_PLAIN_WEIGHT
+            return stacked([within("trace", result) for result in results])
 
         return run
 

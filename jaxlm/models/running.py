@@ -1,12 +1,12 @@
 """Run chains side by side on an executor, a slice of time at a go. The slices do not affect the result."""
 
+import os
 import time
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from typing import Any, TypeVar
 
-import psutil
 from tqdm import tqdm
 
 from jaxlm.models.arrays import Arrays, under, within
@@ -22,10 +22,11 @@ AnyChain = TypeVar("AnyChain", bound=Chain[Any])
 
 def thread_pool() -> ThreadPoolExecutor:
     """The kernels release the GIL, so threads use every core and need no `__main__` guard."""
-    process = psutil.Process()
-    return ThreadPoolExecutor(
-        len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()
-    )
+    return ThreadPoolExecutor(cores())
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _advance(chain: AnyChain, seconds: float) -> AnyChain:

@@ -65,7 +65,7 @@ class Checkpoint(Protocol):
 class Training:
     """The keywords of `fit`. Sweeps count from 1, burn-in included."""
 
-    sweeps: int = 100
+    sweeps: int | None = None
     burn_in: int | None = None
     samples: int | None = None
     chains: int | None = None
@@ -80,16 +80,15 @@ class Training:
     checkpoint: Checkpoint | None = None
 
     def __post_init__(self) -> None:
-        require_integer("--sweeps", self.sweeps, 1)
         require_integer("--seed", self.seed, 0)
-        if self.chains is not None:
-            require_integer("--chains", self.chains, 1, 4096)
-        if self.burn_in is not None:
-            require_integer("--burn-in", self.burn_in, 0)
-            if self.burn_in >= self.sweeps:
-                raise InputError(f"--burn-in {self.burn_in} leaves none of the {self.sweeps} sweeps to keep")
-        if self.samples is not None:
-            require_integer("--samples", self.samples, 1, self.sweeps - (self.burn_in or 0))
+        for name, least, most in (
+            ("sweeps", 1, None),
+            ("burn_in", 0, None),
+            ("samples", 1, None),
+            ("chains", 1, 4096),
+        ):
+            if getattr(self, name) is not None:
+                require_integer(f"--{name.replace('_', '-')}", getattr(self, name), least, most)
         if self.hyper not in (None, "gibbs", "nuts"):
             raise InputError(f"--hyper must be gibbs or nuts, not {self.hyper!r}")
         if self.hyper == "gibbs" and self.prior is not None:
@@ -97,13 +96,17 @@ class Training:
         if self.move not in ("slice", "gibbs"):
             raise InputError(f"--move must be slice or gibbs, not {self.move!r}")
 
-    def schedule(self, chains: int, samples: int) -> "Schedule":
-        """With a model's default numbers of chains and samples where none were given."""
+    def schedule(self, chains: int, samples: int, sweeps: int = 100) -> "Schedule":
+        """With a model's defaults for whatever was not given."""
+        sweeps = self.sweeps or sweeps
         burn_in = (
-            min(self.sweeps // 2, self.sweeps - (self.samples or 1)) if self.burn_in is None else self.burn_in
+            min(sweeps // 2, max(sweeps - (self.samples or 1), 0)) if self.burn_in is None else self.burn_in
         )
-        samples = self.samples or min(samples, self.sweeps - burn_in)
-        return Schedule(*map(int, (self.sweeps, burn_in, samples, self.chains or chains, self.seed)))
+        if burn_in >= sweeps:
+            raise InputError(f"--burn-in {burn_in} leaves none of the {sweeps} sweeps to keep")
+        samples = self.samples or min(samples, sweeps - burn_in)
+        require_integer("--samples", samples, 1, sweeps - burn_in)
+        return Schedule(*map(int, (sweeps, burn_in, samples, self.chains or chains, self.seed)))
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,9 @@
 import os
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping, Set
-from itertools import chain, islice, repeat
+from functools import reduce
+from itertools import islice, repeat
+from operator import iadd
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -132,7 +134,7 @@ def _encode_batches(
     for batch in _batches(source, vocabulary):
         lengths = np.fromiter(map(len, batch), np.int64, len(batch))
         try:
-            ids, unseen = _look_up(list(chain.from_iterable(batch)), vocabulary, grow)
+            ids, unseen = _look_up(reduce(iadd, batch, []), vocabulary, grow)
             yield *_bounded(ids, lengths, vocabulary.ngrams), unseen
         except _Refusal as refusal:
             position, reason = refusal.args

@@ -22,7 +22,7 @@ from jaxlm_reference.records import Array
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # An unsigned index spares Numba its test for a negative one, which is a third of a sweep's instructions.
-Id = np.uint32
+Id: Any = np.uint32
 Count = np.int32
 
 # Widens a 32-bit column, whose arithmetic would overflow when interpreted.
@@ -46,6 +46,16 @@ def kernel(function: Function) -> Function:
         with contextlib.suppress(RuntimeError):  # no cache folder is writable
             compiled.enable_caching()
     return cast(Function, compiled)
+
+
+def bound(function: Callable[..., Any], first: Any, like: Any) -> Callable[[Any], Any]:
+    """A kernel with its first argument given, for a second of exactly the type of `like`.
+
+    Numba otherwise spends microseconds a call on working out the type of a large record.
+    """
+    if hasattr(function, "compile"):
+        function = function.compile((numba.typeof(first), numba.typeof(like)))
+    return functools.partial(function, first)
 
 
 def inline(function: Function) -> Function:

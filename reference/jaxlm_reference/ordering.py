@@ -2,6 +2,7 @@
 
 import bisect
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,13 @@ class Lines(NamedTuple):
 
 def lines_of(words: Array, lengths: Array) -> Lines:
     return Lines(np.ascontiguousarray(words, np.int32), np.append(0, np.cumsum(lengths, dtype=np.int64)))
+
+
+def divided(lines: Lines, parts: int) -> list[Lines]:
+    """Whole lines, in at most this many pieces of about equal length."""
+    cuts = np.unique(np.searchsorted(lines.bounds, np.linspace(0, len(lines.words), parts + 1)))
+    pieces = (lines.bounds[first : last + 1] for first, last in pairwise(cuts))
+    return [Lines(lines.words[bounds[0] : bounds[-1]], bounds - bounds[0]) for bounds in pieces]
 
 
 def joined(pieces: Sequence[Lines]) -> Lines:

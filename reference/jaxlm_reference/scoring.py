@@ -4,8 +4,9 @@ import numpy as np
 
 from jaxlm_reference.counts import expect_row, gather
 from jaxlm_reference.index import NONE, ROOT, expect, find
-from jaxlm_reference.jit import inline, kernel, prefetch
+from jaxlm_reference.jit import Id, inline, kernel, prefetch
 from jaxlm_reference.ordering import Lines
+from jaxlm_reference.predictive import discounted, weights
 from jaxlm_reference.records import Array, PathCounts
 from jaxlm_reference.snapshot import (
     Snapshot,
@@ -14,7 +15,6 @@ from jaxlm_reference.snapshot import (
     follow,
     group_of,
     order_of,
-    sample_weights,
     table_weight,
 )
 
@@ -42,16 +42,34 @@ def _resolve(snapshot: Snapshot, words: Array, begins: Array, contexts: Array, d
 
 
 @inline
-def _interpolate(snapshot: Snapshot, context: int, dish: int, group: int, probabilities: Array) -> None:
-    """Turn each sample's p(w | u') into p(w | u)."""
-    context_row, dish_row = (
-        snapshot.restaurants.row[context],
-        0 if dish == NONE else snapshot.dishes.row[dish],
-    )
-    for sample in range(len(probabilities)):
-        scale, backoff, discount = sample_weights(snapshot, context_row, group, sample)
-        own = table_weight(snapshot, dish_row, sample, discount)
-        probabilities[sample] = scale * own + backoff * probabilities[sample]
+def _back_off(snapshot: Snapshot, rows: Array, row: int, group: int, each: Array, scales: Array) -> None:
+    for sample in range(len(each)):
+        customers, tables = float(rows[row, 0, sample]), float(rows[row, 1, sample])
+        discount, strength = snapshot.discount[group, sample], snapshot.strength[group, sample]
+        scales[sample], backoff = weights(customers, tables, discount, strength)
+        each[sample] *= backoff
+
+
+@inline
+def _add_own(snapshot: Snapshot, rows: Array, row: int, group: int, each: Array, scales: Array) -> None:
+    for sample in range(len(each)):
+        customers, tables = float(rows[row, 0, sample]), float(rows[row, 1, sample])
+        each[sample] += scales[sample] * discounted(customers, tables, snapshot.discount[group, sample])
+
+
+@inline
+def _interpolate(snapshot: Snapshot, context: int, dish: int, each: Array, scales: Array) -> None:
+    """Turn each sample's p(w | u') into p(w | u). The loops hold no branch, so that they use vector units."""
+    group, row = Id(group_of(snapshot, context)), snapshot.restaurants.row[context]
+    if row >= 0:
+        _back_off(snapshot, snapshot.restaurants.narrow, row, group, each, scales)
+    else:
+        _back_off(snapshot, snapshot.restaurants.wide, ~row, group, each, scales)
+    row = 0 if dish == NONE else snapshot.dishes.row[dish]
+    if row > 0:
+        _add_own(snapshot, snapshot.dishes.narrow, row, group, each, scales)
+    elif row < 0:
+        _add_own(snapshot, snapshot.dishes.wide, ~row, group, each, scales)
 
 
 @inline
@@ -63,22 +81,23 @@ def _mean(values: Array) -> float:
 
 
 @kernel
-def _score(snapshot: Snapshot, words: Array, begins: Array, paths: Array, each: Array, out: Array) -> None:
+def _score(snapshot: Snapshot, words: Array, begins: Array, paths: Array, work: Array, out: Array) -> None:
     """Score the last `len(out)` words."""
-    contexts, dishes = paths[0], paths[1]
+    contexts, dishes, each, scales = paths[0], paths[1], work[0], work[1]
     _resolve(snapshot, words, begins, contexts, dishes)
     skipped = len(words) - len(out)
     for position in range(skipped, len(words)):
         ahead = min(position + 4, len(words) - 1)
+        prefetch(snapshot.root, words[ahead] * len(each))
         for sample in range(len(each)):
-            each[sample] = snapshot.root[words[position], sample]
+            each[sample] = snapshot.root[Id(words[position]), sample]
         for depth in range(1, order_of(snapshot)):
             expect_row(snapshot.restaurants, max(contexts[depth, ahead], ROOT))
             expect_row(snapshot.dishes, max(dishes[depth, ahead], ROOT))
             context = contexts[depth, position]
             if context == NONE:
                 break
-            _interpolate(snapshot, context, dishes[depth, position], group_of(snapshot, context), each)
+            _interpolate(snapshot, context, dishes[depth, position], each, scales)
         out[position - skipped] = _mean(each)
 
 
@@ -91,10 +110,10 @@ def _line_beginnings(lines: Lines) -> Array:
 def probabilities(snapshot: Snapshot, lines: Lines) -> Array:
     """The probability of every word given those before it on its line."""
     order, begins, out = order_of(snapshot), _line_beginnings(lines), np.empty(len(lines.words))
-    paths, each = np.empty((2, order, _BLOCK + order), np.int32), np.empty(snapshot.root.shape[1])
+    paths, work = np.empty((2, order, _BLOCK + order), np.int32), np.empty((2, snapshot.root.shape[1]))
     for start in range(0, len(out), _BLOCK):
         block = slice(max(start - order + 1, 0), start + _BLOCK)
-        _score(snapshot, lines.words[block], begins[block], paths, each, out[start : block.stop])
+        _score(snapshot, lines.words[block], begins[block], paths, work, out[start : block.stop])
     return out
 
 

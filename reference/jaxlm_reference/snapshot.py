@@ -78,17 +78,13 @@ def group_of(snapshot: Snapshot, context: int) -> int:
 
 
 @inline
-def sample_weights(snapshot: Snapshot, row: int, group: int, sample: int) -> tuple[float, float, float]:
-    """(scale, backoff, discount) of the restaurant whose counts are in `row`."""
-    customers, tables = read(snapshot.restaurants, row, sample)
+def context_weights(snapshot: Snapshot, context: int, sample: int) -> tuple[float, float, float]:
+    """(scale, backoff, discount)"""
+    customers, tables = read(snapshot.restaurants, snapshot.restaurants.row[context], sample)
+    group = group_of(snapshot, context)
     discount = snapshot.discount[group, sample]
     scale, backoff = weights(customers, tables, discount, snapshot.strength[group, sample])
     return scale, backoff, discount
-
-
-@inline
-def context_weights(snapshot: Snapshot, context: int, sample: int) -> tuple[float, float, float]:
-    return sample_weights(snapshot, snapshot.restaurants.row[context], group_of(snapshot, context), sample)
 
 
 @inline

@@ -46,7 +46,7 @@ def _take_bin(bins: Array) -> int:
     if pool.tables + 1 == len(bins):
         raise MemoryError("the tables are full: reserve more room first")
     pool.tables += 1
-    return Id(pool.tables)  # type: ignore[return-value]
+    return Id(pool.tables)
 
 
 @inline
