@@ -11,7 +11,6 @@ from jaxlm.models.base import LanguageModel
 from jaxlm.models.settings import Training
 from jaxlm.text.encoding import Sentences
 from jaxlm.text.reading import FilePath
-from jaxlm_reference.invariants import BrokenInvariant
 
 
 class _WithFiles(LanguageModel):
@@ -66,5 +65,5 @@ def load(path: FilePath) -> HPYLM | LWLM:
     if facts.get("kind") == "checkpoint":
         raise InputError(f"{path} is the checkpoint of an unfinished run: finish it with train --resume")
     kinds: dict[str, type[HPYLM | LWLM]] = {"hpylm": HPYLM, "lwlm": LWLM}
-    with refusing_damage(path, BrokenInvariant):
+    with refusing_damage(path):
         return kinds[facts["kind"]].from_state(facts, arrays)

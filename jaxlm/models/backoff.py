@@ -8,7 +8,7 @@ import numpy as np
 from jaxlm_reference.counts import means
 from jaxlm_reference.index import Trie, unigram
 from jaxlm_reference.ordering import depths
-from jaxlm_reference.predictive import discounted, weights
+from jaxlm_reference.predictive import discounted, weights_of_each
 from jaxlm_reference.records import END, START, Array
 from jaxlm_reference.snapshot import Snapshot
 
@@ -31,7 +31,7 @@ def backoff_model(snapshot: Snapshot) -> BackoffModel:
     group = snapshot.group if len(snapshot.group) else depths(trie.levels[:-1])
     discount, strength = snapshot.discount.mean(axis=1)[group], snapshot.strength.mean(axis=1)[group]
     customers, tables = means(snapshot.restaurants)
-    scale, backoff = weights(customers, tables, discount, strength)
+    scale, backoff = weights_of_each(customers, tables, discount, strength)
     (customers, tables), prefix = means(snapshot.dishes), grams["prefix"]
     probability = scale[prefix] * discounted(customers, tables, discount[prefix])
     probability[1 : trie.levels[2]] += backoff[0] * snapshot.base[:-1]

@@ -11,7 +11,7 @@ from jaxlm_reference.records import Array, Hyperparameters
 from jaxlm_reference.rng import new_rng
 from jaxlm_reference.seating import Seating, empty_seating
 from jaxlm_reference.snapshot import Snapshot
-from jaxlm_reference.tables import NO_BIN, count_tables
+from jaxlm_reference.tables import NO_BIN, insert_bin
 
 
 @kernel
@@ -43,9 +43,9 @@ def _reseat(seating: Seating, customers: Array, rows: Array) -> bool:
         while row >= 0 and rows[row, 0] == dish:
             seats, tables = wide(rows[row, 1]), wide(rows[row, 2])
             alone -= seats * tables
-            if seats < 2 or tables < 1 or alone < 0:
+            if seats <= max(seating.bins[counts.first_bin].seats, 1) or tables < 1 or alone < 0:
                 return False
-            count_tables(seating.bins, counts, NO_BIN, seats, tables)
+            insert_bin(seating.bins, counts, NO_BIN, seats, tables)
             counts.tables -= (seats - 1) * tables
             row -= 1
         seating.restaurants[gram.prefix].customers += counts.customers

@@ -12,7 +12,17 @@ from jaxlm_reference.jit import Count, Id, inline, record
 from jaxlm_reference.predictive import discounted, weights
 from jaxlm_reference.records import Array, Hyperparameters
 from jaxlm_reference.rng import uniform
-from jaxlm_reference.tables import BIN, DISH, NO_BIN, pick_table, resize_table
+from jaxlm_reference.tables import (
+    BIN,
+    DISH,
+    LONE_TABLE,
+    NEW_TABLE,
+    NO_BIN,
+    Table,
+    find_table,
+    pick_table,
+    resize_table,
+)
 
 RESTAURANT = record(customers=Count, tables=Count, group=Id)
 CHANGE = record(dish=Id, seats=Count, change=Count)
@@ -102,28 +112,28 @@ def predict(seating: Seating, context: int, word: int) -> tuple[float, int]:
 
 
 @inline
-def _apply(seating: Seating, dish: int, seats: int, change: int) -> None:
+def _apply(seating: Seating, dish: int, table: Table, change: int) -> None:
     counts, restaurant = seating.dishes[dish], seating.restaurants[seating.lookup.grams[dish].prefix]
     counts.customers += change
     restaurant.customers += change
-    if seats == 0 or seats + change == 0:
+    if table.seats == 0 or table.seats + change == 0:
         counts.tables += change
         restaurant.tables += change
     else:
-        resize_table(seating.bins, counts, seats, change)
+        resize_table(seating.bins, counts, table, change)
 
 
 @inline
-def _change_table(seating: Seating, dish: int, seats: int, change: int) -> None:
-    """A table of `seats` gains or loses a customer. Seats of 0 stand for a new table."""
+def _change_table(seating: Seating, dish: int, table: Table, change: int) -> None:
+    """A table gains or loses a customer, on the record."""
     recorded = seating.recorded[0]
     if recorded != NOT_RECORDING:
         if recorded == len(seating.journal):
             raise MemoryError("the journal is full: reserve more room first")
         entry = seating.journal[recorded]
-        entry.dish, entry.seats, entry.change = dish, seats, change
+        entry.dish, entry.seats, entry.change = dish, table.seats, change
         seating.recorded[0] += 1
-    _apply(seating, dish, seats, change)
+    _apply(seating, dish, table, change)
 
 
 @inline
@@ -131,16 +141,16 @@ def add_customer(seating: Seating, dish: int) -> tuple[float, bool]:
     """Seat a customer. Returns its probability before it sat, and whether it opened a table at the root."""
     probability = dish_probability(seating, dish)
     # One draw picks a term of that sum, and then a table within the term.
-    target = uniform(seating.rng) * probability
+    target, reach = uniform(seating.rng) * probability, 1.0
     while dish != ROOT:
         gram, counts = seating.lookup.grams[dish], seating.dishes[dish]
         scale, backoff, discount = restaurant_weights(seating, gram.prefix)
-        joining = scale * discounted(counts.customers, counts.tables, discount)
+        joining = reach * scale * discounted(counts.customers, counts.tables, discount)
         if target < joining:
-            _change_table(seating, dish, pick_table(seating.bins, counts, discount, target / scale), 1)
+            _change_table(seating, dish, pick_table(seating.bins, counts, discount, reach * scale, target), 1)
             return probability, False
-        _change_table(seating, dish, 0, 1)
-        target = (target - joining) / backoff
+        _change_table(seating, dish, NEW_TABLE, 1)
+        target, reach = target - joining, reach * backoff
         dish = gram.suffix
     return probability, True
 
@@ -149,11 +159,11 @@ def add_customer(seating: Seating, dish: int) -> tuple[float, bool]:
 def remove_customer(seating: Seating, dish: int) -> bool:
     """Remove one of the dish's customers at random. Returns whether that closed a table at the root."""
     while dish != ROOT:
-        counts, seats = seating.dishes[dish], 1
+        counts, table = seating.dishes[dish], LONE_TABLE
         if counts.first_bin != NO_BIN:
-            seats = pick_table(seating.bins, counts, 0.0, uniform(seating.rng) * counts.customers)
-        _change_table(seating, dish, seats, -1)
-        if seats > 1:
+            table = pick_table(seating.bins, counts, 0.0, 1.0, uniform(seating.rng) * counts.customers)
+        _change_table(seating, dish, table, -1)
+        if table.seats > 1:
             return False
         dish = seating.lookup.grams[dish].suffix
     return True
@@ -175,5 +185,6 @@ def rollback(seating: Seating) -> None:
     """Restore every table to what it was at `begin`."""
     for position in range(seating.recorded[0] - 1, -1, -1):
         entry = seating.journal[position]
-        _apply(seating, entry.dish, entry.seats + entry.change, -entry.change)
+        table = find_table(seating.bins, seating.dishes[entry.dish], entry.seats + entry.change)
+        _apply(seating, entry.dish, table, -entry.change)
     commit(seating)

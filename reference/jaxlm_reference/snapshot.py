@@ -8,7 +8,7 @@ from jaxlm_reference.counts import Counts, blank_like, gather, read, shape_for, 
 from jaxlm_reference.index import NONE, ROOT, Trie, find, find_longest, index_of, unigram, used
 from jaxlm_reference.jit import inline
 from jaxlm_reference.ordering import trie_of
-from jaxlm_reference.predictive import discounted, weights
+from jaxlm_reference.predictive import discounted, weights, weights_of_each
 from jaxlm_reference.records import Array
 from jaxlm_reference.seating import Seating
 
@@ -36,7 +36,7 @@ def snapshot_of(
     base: Array,
 ) -> Snapshot:
     customers, tables = gather(restaurants, np.array([ROOT]))[0]
-    scale, backoff = weights(customers, tables, discount[0], strength[0])
+    scale, backoff = weights_of_each(customers, tables, discount[0], strength[0])
     counts = gather(dishes, np.append(np.arange(unigram(0), trie.levels[2]), NONE))
     root = scale * discounted(counts[:, 0], counts[:, 1], discount[0]) + backoff * base[:, None]
     return Snapshot(trie, dishes, restaurants, group, discount, strength, base, root)

@@ -4,28 +4,47 @@ Bins form a linked list, largest tables first, in a pool that all dishes share. 
 no bin: they are what the bins leave over, so most dishes need no memory here at all.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from jaxlm_reference.jit import Count, Id, inline, record
+from jaxlm_reference.jit import Count, Id, inline, record, wide
 from jaxlm_reference.records import Array
 
 DISH = record(customers=Count, tables=Count, first_bin=Id)
 BIN = record(seats=Count, tables=Count, next=Id)
 
 # Bin 0 ends every list. Its `seats` stays 0, `next` heads the free bins, and `tables` counts bins ever used.
-NO_BIN = 0
+NO_BIN = Id(0)
+
+
+class Table(NamedTuple):
+    """One of a dish's tables."""
+
+    seats: int  # its customers; 0 for a table about to be opened
+    bin: int  # NO_BIN if it has fewer than two
+    previous: int  # the bin before that, or NO_BIN
+
+
+NEW_TABLE, LONE_TABLE = Table(0, NO_BIN, NO_BIN), Table(1, NO_BIN, NO_BIN)
 
 
 @inline
-def pick_table(bins: Array, dish: Any, discount: float, target: float) -> int:
-    """The size of the table under `target`, with the tables laid end to end, each `size - discount` long."""
-    current = dish.first_bin
+def pick_table(bins: Array, dish: Any, discount: float, unit: float, target: float) -> Table:
+    """The table under `target`, with the tables laid end to end, each `unit * (size - discount)` long."""
+    previous, current = NO_BIN, dish.first_bin
     while current != NO_BIN:
-        target -= bins[current].tables * (bins[current].seats - discount)
+        target -= unit * bins[current].tables * (bins[current].seats - discount)
         if target < 0:
-            return bins[current].seats
-        current = bins[current].next
-    return 1
+            break
+        previous, current = current, bins[current].next
+    return Table(max(bins[current].seats, 1), current, previous)
+
+
+@inline
+def find_table(bins: Array, dish: Any, seats: int) -> Table:
+    previous, current = NO_BIN, dish.first_bin
+    while bins[current].seats > seats:
+        previous, current = current, bins[current].next
+    return Table(wide(seats), current, previous)
 
 
 @inline
@@ -37,51 +56,41 @@ def _link(bins: Array, dish: Any, previous: int, following: int) -> None:
 
 
 @inline
-def _take_bin(bins: Array) -> int:
+def insert_bin(bins: Array, dish: Any, previous: int, seats: int, tables: int) -> None:
     pool = bins[NO_BIN]
-    free = pool.next
-    if free != NO_BIN:
-        pool.next = bins[free].next
-        return free
-    if pool.tables + 1 == len(bins):
-        raise MemoryError("the tables are full: reserve more room first")
-    pool.tables += 1
-    return Id(pool.tables)
-
-
-@inline
-def _seek(bins: Array, dish: Any, previous: int, seats: int) -> tuple[int, int]:
-    """The first bin after `previous` with at most `seats`, and the bin before it."""
-    current = dish.first_bin if previous == NO_BIN else bins[previous].next
-    while bins[current].seats > seats:
-        previous, current = current, bins[current].next
-    return previous, current
-
-
-@inline
-def count_tables(bins: Array, dish: Any, previous: int, seats: int, change: int) -> None:
-    """Add `change` tables of `seats` >= 2, searching on from bin `previous`."""
-    previous, current = _seek(bins, dish, previous, seats)
-    if bins[current].seats < seats:
-        new = _take_bin(bins)
-        bins[new].seats, bins[new].tables, bins[new].next = seats, change, current
-        _link(bins, dish, previous, new)
-    elif bins[current].tables + change == 0:
-        _link(bins, dish, previous, bins[current].next)
-        bins[current].next, bins[NO_BIN].next = bins[NO_BIN].next, current
+    new = pool.next
+    if new != NO_BIN:
+        pool.next = bins[new].next
+    elif pool.tables + 1 < len(bins):
+        pool.tables += 1
+        new = Id(pool.tables)
     else:
-        bins[current].tables += change
+        raise MemoryError("the tables are full: reserve more room first")
+    following = dish.first_bin if previous == NO_BIN else bins[previous].next
+    bins[new].seats, bins[new].tables, bins[new].next = seats, tables, following
+    _link(bins, dish, previous, new)
 
 
 @inline
-def resize_table(bins: Array, dish: Any, seats: int, change: int) -> None:
-    """One table of `seats` >= 1 gains or loses a customer, and stays open."""
-    larger = max(seats, seats + change)
-    previous, current = _seek(bins, dish, NO_BIN, larger)
-    own, below = bins[current], bins[bins[current].next]
-    if own.seats == seats and own.tables == 1 and seats + change > max(below.seats, 1):
-        own.seats += change  # alone in its bin, before and after
+def _leave_bin(bins: Array, dish: Any, table: Table) -> None:
+    own = bins[table.bin]
+    own.tables -= 1
+    if own.tables == 0:
+        _link(bins, dish, table.previous, own.next)
+        own.next, bins[NO_BIN].next = bins[NO_BIN].next, table.bin
+
+
+@inline
+def resize_table(bins: Array, dish: Any, table: Table, change: int) -> None:
+    """An open table gains or loses one customer, and stays open. It moves to the bin next door."""
+    seats, own = table.seats + change, bins[table.bin]
+    neighbour = bins[table.previous if change > 0 else own.next]
+    if neighbour.seats == seats:
+        neighbour.tables += 1
+    elif seats > 1 and table.bin != NO_BIN and own.tables == 1:
+        own.seats = seats  # it is alone, before and after
         return
-    count_tables(bins, dish, previous, larger, change)
-    if larger > 2:
-        count_tables(bins, dish, previous, larger - 1, -change)
+    elif seats > 1:
+        insert_bin(bins, dish, table.previous if change > 0 else table.bin, seats, 1)
+    if table.bin != NO_BIN:
+        _leave_bin(bins, dish, table)

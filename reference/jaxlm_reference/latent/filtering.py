@@ -14,7 +14,7 @@ from jaxlm_reference.errors import BrokenInvariant
 from jaxlm_reference.index import ROOT, unigram
 from jaxlm_reference.jit import Id, inline, kernel
 from jaxlm_reference.ordering import group_by
-from jaxlm_reference.predictive import discounted, weights
+from jaxlm_reference.predictive import discounted, weights_of_each
 from jaxlm_reference.records import END, START, Array
 from jaxlm_reference.scoring import add_dishes
 from jaxlm_reference.snapshot import Snapshot, as_context, context_weights, follow, order_of
@@ -49,7 +49,7 @@ def emitters_of(emissions: Snapshot) -> Emitters:
     words, first = len(emissions.base) - 1, emissions.trie.levels[2]
     discount, strength = emissions.discount[1, 0], emissions.strength[1, 0]
     customers, tables = gather(emissions.restaurants, np.arange(1, first))[..., 0].T
-    scale, backoff = weights(customers, tables, discount, strength)
+    scale, backoff = weights_of_each(customers, tables, discount, strength)
     backoff[[START, END]] = 0.0
     grams = emissions.trie.lookup.grams[first:]
     starts, pairs = group_by(grams["word"], words)
