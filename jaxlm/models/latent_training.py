@@ -128,20 +128,13 @@ def latent_chains(
 
     per_chain = len(text.words) * settings.order * (60 + 8 * schedule.samples)
     require_memory(schedule.chains * per_chain, "training")
-    if settings.alpha is None:
-        base, strength, emission_sampler = (
-            np.bincount(text.words, minlength=words) + 0.5,
-            HELD_STRENGTH,
-            Gibbs(1),
-        )
-    else:
-        base, strength = np.ones(words), settings.alpha * (words - 2)
-        emission_sampler = Gibbs(1, (0.0,), (strength,))
-    base[[START, END]] = 0.0
+    base = (np.arange(words) > END) / (words - 2)
+    strength = HELD_STRENGTH if settings.alpha is None else settings.alpha * (words - 2)
+    emission_sampler = Gibbs(1) if settings.alpha is None else Gibbs(1, (0.0,), (strength,))
     held = int(HELD_PART_OF_BURN_IN * schedule.burn_in)
     floor = SLICE_FLOOR if training.move == "slice" else EVERY_WORD
     sampler = hyper_sampler(settings, training.hyper, training.prior)
-    problem = LatentProblem(text, base / base.sum(), floor, held, emission_sampler, sampler, schedule)
+    problem = LatentProblem(text, base, floor, held, emission_sampler, sampler, schedule)
     hot = {"emission/discount": np.zeros(1), "emission/strength": np.array([strength])}
     if earlier is None:
         start = (

@@ -59,7 +59,7 @@ class LWLM(LanguageModel):
 
     Predictions average all kept samples, mixed with a plain HPYLM at `plain_weight`. They keep each latent
     history that has at least 1 / `beam` of the probability. `alpha` gives a symmetric Dirichlet emission
-    prior in place of the default, a Pitman-Yor process over the unigram.
+    prior in place of the default, a Pitman-Yor process whose parameters are sampled.
     """
 
     defaults = 4, 3, 60

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlm_reference.jit import inline, kernel, prefetch
+from jaxlm_reference.jit import inline, kernel
 from jaxlm_reference.records import Array
 
 _CONSTANT_ROWS = 2  # row 0 serves all that never has a customer, and row 1 all that always has just one
@@ -74,11 +74,6 @@ def read(counts: Counts, row: int, sample: int) -> tuple[float, float]:
     if row >= 0:
         return float(counts.narrow[row, 0, sample]), float(counts.narrow[row, 1, sample])
     return float(counts.wide[~row, 0, sample]), float(counts.wide[~row, 1, sample])
-
-
-@inline
-def expect_row(counts: Counts, node: int) -> None:
-    prefetch(counts.narrow, max(counts.row[node], 0) * 2 * counts.narrow.shape[2])
 
 
 def gather(counts: Counts, nodes: Array) -> Array:

@@ -1,8 +1,10 @@
 """Probabilities from a snapshot, each the mean over its samples."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from jaxlm_reference.counts import expect_row, gather
+from jaxlm_reference.counts import Counts, gather
 from jaxlm_reference.index import NONE, ROOT, expect, find
 from jaxlm_reference.jit import Id, inline, kernel, prefetch
 from jaxlm_reference.ordering import Lines
@@ -13,12 +15,11 @@ from jaxlm_reference.snapshot import (
     context_of,
     context_weights,
     follow,
-    group_of,
     order_of,
     table_weight,
 )
 
-_BLOCK = 2048  # words resolved at a time, so that their paths stay in cache
+_BLOCK = 256  # words scored at a time, so that their work stays in cache
 _AHEAD = 12
 
 
@@ -41,64 +42,83 @@ def _resolve(snapshot: Snapshot, words: Array, begins: Array, contexts: Array, d
             prefetch(snapshot.dishes.row, dish)
 
 
-@inline
-def _back_off(snapshot: Snapshot, rows: Array, row: int, group: int, each: Array, scales: Array) -> None:
-    for sample in range(len(each)):
-        customers, tables = float(rows[row, 0, sample]), float(rows[row, 1, sample])
-        discount, strength = snapshot.discount[group, sample], snapshot.strength[group, sample]
-        scales[sample], backoff = weights(customers, tables, discount, strength)
-        each[sample] *= backoff
+class _Work(NamedTuple):
+    """Room for one block of words."""
+
+    paths: Array  # (2, order, words) int32: contexts, then dishes
+    group: Array  # (words,) uint32
+    lists: Array  # (2, words + 1, 2) uint32: the row and position of each narrow, then of each wide, count
+    each: Array  # (words, samples): the probability so far
+    scale: Array  # (words, samples)
 
 
 @inline
-def _add_own(snapshot: Snapshot, rows: Array, row: int, group: int, each: Array, scales: Array) -> None:
-    for sample in range(len(each)):
-        customers, tables = float(rows[row, 0, sample]), float(rows[row, 1, sample])
-        each[sample] += scales[sample] * discounted(customers, tables, snapshot.discount[group, sample])
+def _sort_rows(counts: Counts, nodes: Array, lists: Array) -> tuple[int, int]:
+    """List the nodes that have customers by width, so that the arithmetic has no branch to mispredict."""
+    narrow = wide = 0
+    for position, node in enumerate(nodes):
+        row = counts.row[max(node, ROOT)] * (node != NONE)
+        lists[0, Id(narrow), 0], lists[0, Id(narrow), 1] = max(row, 0), position
+        lists[1, Id(wide), 0], lists[1, Id(wide), 1] = max(~row, 0), position
+        narrow, wide = narrow + (row > 0), wide + (row < 0)
+    return narrow, wide
 
 
 @inline
-def _interpolate(snapshot: Snapshot, context: int, dish: int, each: Array, scales: Array) -> None:
-    """Turn each sample's p(w | u') into p(w | u). The loops hold no branch, so that they use vector units."""
-    group, row = Id(group_of(snapshot, context)), snapshot.restaurants.row[context]
-    if row >= 0:
-        _back_off(snapshot, snapshot.restaurants.narrow, row, group, each, scales)
-    else:
-        _back_off(snapshot, snapshot.restaurants.wide, ~row, group, each, scales)
-    row = 0 if dish == NONE else snapshot.dishes.row[dish]
-    if row > 0:
-        _add_own(snapshot, snapshot.dishes.narrow, row, group, each, scales)
-    elif row < 0:
-        _add_own(snapshot, snapshot.dishes.wide, ~row, group, each, scales)
+def _back_off(snapshot: Snapshot, rows: Array, listed: Array, work: _Work) -> None:
+    for entry in range(len(listed)):
+        prefetch(rows, listed[min(entry + _AHEAD, len(listed) - 1), 0] * 2 * rows.shape[2])
+        row, at = listed[entry, 0], listed[entry, 1]
+        group = work.group[at]
+        for sample in range(rows.shape[2]):
+            customers, tables = float(rows[row, 0, sample]), float(rows[row, 1, sample])
+            discount, strength = snapshot.discount[group, sample], snapshot.strength[group, sample]
+            work.scale[at, sample], backoff = weights(customers, tables, discount, strength)
+            work.each[at, sample] *= backoff
 
 
 @inline
-def _mean(values: Array) -> float:
-    total = 0.0
-    for value in values:
-        total += value
-    return total / len(values)
+def _add_own(snapshot: Snapshot, rows: Array, listed: Array, work: _Work) -> None:
+    for entry in range(len(listed)):
+        prefetch(rows, listed[min(entry + _AHEAD, len(listed) - 1), 0] * 2 * rows.shape[2])
+        row, at = listed[entry, 0], listed[entry, 1]
+        group = work.group[at]
+        for sample in range(rows.shape[2]):
+            customers, tables = float(rows[row, 0, sample]), float(rows[row, 1, sample])
+            own = discounted(customers, tables, snapshot.discount[group, sample])
+            work.each[at, sample] += work.scale[at, sample] * own
+
+
+@inline
+def _interpolate(snapshot: Snapshot, depth: int, contexts: Array, dishes: Array, work: _Work) -> None:
+    """Turn each word's p(w | u') into p(w | u), in every sample."""
+    for position, context in enumerate(contexts):
+        work.group[position] = snapshot.group[max(context, ROOT)] if len(snapshot.group) else depth
+    narrow, wide = _sort_rows(snapshot.restaurants, contexts, work.lists)
+    _back_off(snapshot, snapshot.restaurants.narrow, work.lists[0, :narrow], work)
+    _back_off(snapshot, snapshot.restaurants.wide, work.lists[1, :wide], work)
+    narrow, wide = _sort_rows(snapshot.dishes, dishes, work.lists)
+    _add_own(snapshot, snapshot.dishes.narrow, work.lists[0, :narrow], work)
+    _add_own(snapshot, snapshot.dishes.wide, work.lists[1, :wide], work)
 
 
 @kernel
-def _score(snapshot: Snapshot, words: Array, begins: Array, paths: Array, work: Array, out: Array) -> None:
-    """Score the last `len(out)` words."""
-    contexts, dishes, each, scales = paths[0], paths[1], work[0], work[1]
-    _resolve(snapshot, words, begins, contexts, dishes)
-    skipped = len(words) - len(out)
-    for position in range(skipped, len(words)):
-        ahead = min(position + 4, len(words) - 1)
-        prefetch(snapshot.root, words[ahead] * len(each))
-        for sample in range(len(each)):
-            each[sample] = snapshot.root[Id(words[position]), sample]
-        for depth in range(1, order_of(snapshot)):
-            expect_row(snapshot.restaurants, max(contexts[depth, ahead], ROOT))
-            expect_row(snapshot.dishes, max(dishes[depth, ahead], ROOT))
-            context = contexts[depth, position]
-            if context == NONE:
-                break
-            _interpolate(snapshot, context, dishes[depth, position], each, scales)
-        out[position - skipped] = _mean(each)
+def _score(snapshot: Snapshot, words: Array, begins: Array, work: _Work, out: Array) -> None:
+    order, samples = order_of(snapshot), snapshot.root.shape[1]
+    for start in range(0, len(words), _BLOCK):
+        first, stop = max(start - order + 1, 0), min(start + _BLOCK, len(words))  # with the block's context
+        _resolve(snapshot, words[first:stop], begins[first:stop], work.paths[0], work.paths[1])
+        for position, word in enumerate(words[first:stop]):
+            for sample in range(samples):
+                work.each[position, sample] = snapshot.root[Id(word), sample]
+        for depth in range(1, order):
+            contexts, dishes = work.paths[0, depth, : stop - first], work.paths[1, depth, : stop - first]
+            _interpolate(snapshot, depth, contexts, dishes, work)
+        for position in range(start, stop):
+            total = 0.0
+            for sample in range(samples):
+                total += work.each[Id(position - first), sample]
+            out[position] = total / samples
 
 
 def _line_beginnings(lines: Lines) -> Array:
@@ -109,11 +129,13 @@ def _line_beginnings(lines: Lines) -> Array:
 
 def probabilities(snapshot: Snapshot, lines: Lines) -> Array:
     """The probability of every word given those before it on its line."""
-    order, begins, out = order_of(snapshot), _line_beginnings(lines), np.empty(len(lines.words))
-    paths, work = np.empty((2, order, _BLOCK + order), np.int32), np.empty((2, snapshot.root.shape[1]))
-    for start in range(0, len(out), _BLOCK):
-        block = slice(max(start - order + 1, 0), start + _BLOCK)
-        _score(snapshot, lines.words[block], begins[block], paths, work, out[start : block.stop])
+    order, out = order_of(snapshot), np.empty(len(lines.words))
+    room = _BLOCK + order
+    each, scale = np.zeros((2, room, snapshot.root.shape[1]))
+    work = _Work(
+        np.empty((2, order, room), np.int32), np.empty(room, Id), np.empty((2, room + 1, 2), Id), each, scale
+    )
+    _score(snapshot, lines.words, _line_beginnings(lines), work, out)
     return out
 
 
