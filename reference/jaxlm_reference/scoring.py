@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlm_reference.counts import Counts, gather
+from jaxlm_reference.counts import gather
 from jaxlm_reference.index import NONE, ROOT, expect, find
-from jaxlm_reference.jit import Id, inline, kernel, prefetch
+from jaxlm_reference.jit import Id, inline, kernel, prefetch, record, wide
 from jaxlm_reference.ordering import Lines
 from jaxlm_reference.predictive import discounted, weights
 from jaxlm_reference.records import Array, PathCounts
@@ -42,64 +42,46 @@ def _resolve(snapshot: Snapshot, words: Array, begins: Array, contexts: Array, d
             prefetch(snapshot.dishes.row, dish)
 
 
+_QUERY = record(position=Id, group=Id, context_row=Id, dish_row=Id)
+
+
 class _Work(NamedTuple):
     """Room for one block of words."""
 
     paths: Array  # (2, order, words) int32: contexts, then dishes
-    group: Array  # (words,) uint32
-    lists: Array  # (2, words + 1, 2) uint32: the row and position of each narrow, then of each wide, count
+    queries: Array  # (4, words) _QUERY: by whether the restaurant's and the dish's counts are wide
+    listed: Array  # (4,) uint32: how many of each kind
     each: Array  # (words, samples): the probability so far
-    scale: Array  # (words, samples)
 
 
 @inline
-def _sort_rows(counts: Counts, nodes: Array, lists: Array) -> tuple[int, int]:
-    """List the nodes that have customers by width, so that the arithmetic has no branch to mispredict."""
-    narrow = wide = 0
-    for position, node in enumerate(nodes):
-        row = counts.row[max(node, ROOT)] * (node != NONE)
-        lists[0, Id(narrow), 0], lists[0, Id(narrow), 1] = max(row, 0), position
-        lists[1, Id(wide), 0], lists[1, Id(wide), 1] = max(~row, 0), position
-        narrow, wide = narrow + (row > 0), wide + (row < 0)
-    return narrow, wide
+def _list_queries(snapshot: Snapshot, depth: int, contexts: Array, dishes: Array, work: _Work) -> None:
+    for kind in range(len(work.listed)):
+        work.listed[kind] = 0
+    for position in range(len(contexts)):
+        context, dish = Id(max(contexts[position], ROOT)), Id(max(dishes[position], ROOT))
+        context_row, dish_row = snapshot.restaurants.row[context], snapshot.dishes.row[dish]
+        kind = 2 * (context_row < 0) + (dish_row < 0)
+        query = work.queries[kind, work.listed[kind]]
+        query.position, query.group = position, snapshot.group[context] if len(snapshot.group) else depth
+        query.context_row, query.dish_row = max(context_row, ~context_row), max(dish_row, ~dish_row)
+        work.listed[kind] += contexts[position] != NONE
 
 
 @inline
-def _back_off(snapshot: Snapshot, rows: Array, listed: Array, work: _Work) -> None:
-    for entry in range(len(listed)):
-        prefetch(rows, listed[min(entry + _AHEAD, len(listed) - 1), 0] * 2 * rows.shape[2])
-        row, at = listed[entry, 0], listed[entry, 1]
-        group = work.group[at]
-        for sample in range(rows.shape[2]):
-            customers, tables = float(rows[row, 0, sample]), float(rows[row, 1, sample])
+def _interpolate(snapshot: Snapshot, restaurants: Array, dishes: Array, kind: int, work: _Work) -> None:
+    """Turn p(w | u') into p(w | u) in every sample. One kind at a time leaves no branch to mispredict."""
+    samples, listed = work.each.shape[1], wide(work.listed[kind])
+    for entry in range(listed):
+        query, ahead = work.queries[kind, entry], work.queries[kind, min(entry + 4, listed - 1)]
+        prefetch(restaurants, ahead.context_row * 2 * samples)
+        prefetch(dishes, ahead.dish_row * 2 * samples)
+        position, group, u, uw = query.position, query.group, query.context_row, query.dish_row
+        for sample in range(samples):
             discount, strength = snapshot.discount[group, sample], snapshot.strength[group, sample]
-            work.scale[at, sample], backoff = weights(customers, tables, discount, strength)
-            work.each[at, sample] *= backoff
-
-
-@inline
-def _add_own(snapshot: Snapshot, rows: Array, listed: Array, work: _Work) -> None:
-    for entry in range(len(listed)):
-        prefetch(rows, listed[min(entry + _AHEAD, len(listed) - 1), 0] * 2 * rows.shape[2])
-        row, at = listed[entry, 0], listed[entry, 1]
-        group = work.group[at]
-        for sample in range(rows.shape[2]):
-            customers, tables = float(rows[row, 0, sample]), float(rows[row, 1, sample])
-            own = discounted(customers, tables, snapshot.discount[group, sample])
-            work.each[at, sample] += work.scale[at, sample] * own
-
-
-@inline
-def _interpolate(snapshot: Snapshot, depth: int, contexts: Array, dishes: Array, work: _Work) -> None:
-    """Turn each word's p(w | u') into p(w | u), in every sample."""
-    for position, context in enumerate(contexts):
-        work.group[position] = snapshot.group[max(context, ROOT)] if len(snapshot.group) else depth
-    narrow, wide = _sort_rows(snapshot.restaurants, contexts, work.lists)
-    _back_off(snapshot, snapshot.restaurants.narrow, work.lists[0, :narrow], work)
-    _back_off(snapshot, snapshot.restaurants.wide, work.lists[1, :wide], work)
-    narrow, wide = _sort_rows(snapshot.dishes, dishes, work.lists)
-    _add_own(snapshot, snapshot.dishes.narrow, work.lists[0, :narrow], work)
-    _add_own(snapshot, snapshot.dishes.wide, work.lists[1, :wide], work)
+            scale, backoff = weights(restaurants[u, 0, sample], restaurants[u, 1, sample], discount, strength)
+            own = scale * discounted(dishes[uw, 0, sample], dishes[uw, 1, sample], discount)
+            work.each[position, sample] = own + backoff * work.each[position, sample]
 
 
 @kernel
@@ -113,7 +95,11 @@ def _score(snapshot: Snapshot, words: Array, begins: Array, work: _Work, out: Ar
                 work.each[position, sample] = snapshot.root[Id(word), sample]
         for depth in range(1, order):
             contexts, dishes = work.paths[0, depth, : stop - first], work.paths[1, depth, : stop - first]
-            _interpolate(snapshot, depth, contexts, dishes, work)
+            _list_queries(snapshot, depth, contexts, dishes, work)
+            _interpolate(snapshot, snapshot.restaurants.narrow, snapshot.dishes.narrow, 0, work)
+            _interpolate(snapshot, snapshot.restaurants.narrow, snapshot.dishes.wide, 1, work)
+            _interpolate(snapshot, snapshot.restaurants.wide, snapshot.dishes.narrow, 2, work)
+            _interpolate(snapshot, snapshot.restaurants.wide, snapshot.dishes.wide, 3, work)
         for position in range(start, stop):
             total = 0.0
             for sample in range(samples):
@@ -131,10 +117,8 @@ def probabilities(snapshot: Snapshot, lines: Lines) -> Array:
     """The probability of every word given those before it on its line."""
     order, out = order_of(snapshot), np.empty(len(lines.words))
     room = _BLOCK + order
-    each, scale = np.zeros((2, room, snapshot.root.shape[1]))
-    work = _Work(
-        np.empty((2, order, room), np.int32), np.empty(room, Id), np.empty((2, room + 1, 2), Id), each, scale
-    )
+    paths, each = np.empty((2, order, room), np.int32), np.empty((room, snapshot.root.shape[1]))
+    work = _Work(paths, np.empty((4, room), _QUERY), np.empty(4, Id), each)
     _score(snapshot, lines.words, _line_beginnings(lines), work, out)
     return out
 
