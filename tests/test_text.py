@@ -85,7 +85,7 @@ def test_other_encodings_need_naming(saved, encoding):
         (b"", "empty"),
         (b" \n\n<s> </s>\n", "empty"),
         (b"a b\n\nc <s> d\n", "line 3, word 2: <s>"),
-        (b"a\n" * 600 + b"c </s> d\n", "line 601, word 2: </s>"),
+        (b"a\n" * 2000 + b"c </s> d\n", "line 2001, word 2: </s>"),
         (gzip.compress(b"a b\n" * 99)[:-9], "cannot read"),
         (b"\x1f\x8b\x08\x00" + bytes(range(99)), "cannot read"),
         (b"a " + b"b" * 5000, "line 1, word 2: .*limit"),

@@ -93,7 +93,7 @@ def _inspect(parser: argparse.ArgumentParser) -> None:
 def _decode(parser: argparse.ArgumentParser) -> None:
     _text(parser, "+")
     _count(parser, "--top", 5, "latent words shown for each word")
-    _count(parser, "--burn-in", 20, "sweeps of a sentence before the first sample")
+    _count(parser, "--burn-in", 20, "sweeps of a sentence before each run's samples")
     _count(parser, "--samples", 100, "samples for each word")
     _count(parser, "--seed", 0, "the same seed gives the same result")
     _count(parser, "--chain", 0, "whose latent words to use")

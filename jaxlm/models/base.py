@@ -13,7 +13,7 @@ from jaxlm.errors import InputError
 from jaxlm.limits import MAX_TOKENS, require_integer, require_memory
 from jaxlm.maths.diagnostics import Diagnosis, diagnose, to_arviz
 from jaxlm.models.arrays import Arrays, under, within
-from jaxlm.models.scores import sentence_columns, summary, word_columns
+from jaxlm.models.scores import Scores, sentence_columns, summary, word_columns
 from jaxlm.models.settings import Schedule, Settings, Training
 from jaxlm.text.corpus import Corpus, read_corpus
 from jaxlm.text.encoding import Sentences, Text, encode, predicted, sources_of
@@ -131,29 +131,26 @@ class LanguageModel(ABC):
             raise InputError("the text was encoded by a model with another vocabulary")
         return sentences
 
-    def _scored(self, text: Text) -> tuple[Array, Array]:
-        """Which of the text's words are predicted, and their log probabilities."""
+    def _scored(self, sentences: Sentences | Text) -> Scores:
+        text = self._as_text(sentences)
         mask = predicted(text.lines, self.settings.ngrams)
-        return mask, np.log(self._probabilities(text.lines)[mask])
+        return Scores(text, mask, np.log(self._probabilities(text.lines)[mask]))
 
     def log_probs(self, sentences: Sentences | Text) -> Array:
         """The natural log probability of each predicted token, `</s>` included, in one flat array."""
-        return self._scored(self._as_text(sentences))[1]
+        return self._scored(sentences).log_probs
 
     def score_words(self, sentences: Sentences | Text) -> Arrays:
         """Columns line, position, token, unseen, log_prob and surprisal (in bits), a row for each token."""
-        text = self._as_text(sentences)
-        return word_columns(text, self.vocabulary, *self._scored(text))
+        return word_columns(self._scored(sentences), self.vocabulary)
 
     def score_sentences(self, sentences: Sentences | Text) -> Arrays:
         """Columns line, tokens, unseen, log_prob and surprisal, a row for each line, blank ones included."""
-        text = self._as_text(sentences)
-        return sentence_columns(text, *self._scored(text))
+        return sentence_columns(self._scored(sentences))
 
     def evaluate(self, sentences: Sentences | Text) -> dict[str, Any]:
         """perplexity (of seen words, or None without any), perplexity_with_oov, tokens and oov."""
-        text = self._as_text(sentences)
-        return summary(text, *self._scored(text))
+        return summary(self._scored(sentences))
 
     def perplexity(self, sentences: Sentences | Text, with_oov: bool = False) -> float:
         """Per token, `</s>` included. Unseen words count only `with_oov`."""

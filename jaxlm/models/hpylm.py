@@ -94,10 +94,10 @@ class HPYLM(LanguageModel):
         parts = min(cores(), len(lines.words) // _WORDS_WORTH_A_THREAD)
         if parts < 2:
             return scoring.probabilities(self.snapshot, lines)
+        own, *others = divided(lines, parts)
         with thread_pool() as pool:
-            return np.concatenate(
-                list(pool.map(partial(scoring.probabilities, self.snapshot), divided(lines, parts)))
-            )
+            scored = pool.map(partial(scoring.probabilities, self.snapshot), others)
+            return np.concatenate([scoring.probabilities(self.snapshot, own), *scored])
 
     def _probability(self, ids: Array) -> float:
         self._one_query = self._one_query or bound(scoring.probability, self.snapshot, ids)

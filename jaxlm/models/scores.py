@@ -1,7 +1,7 @@
-"""Tables of scores. Each is made of a text, the mask of its predicted words, and their log probabilities."""
+"""Tables of scores, by token, by line and in all."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,12 @@ from jaxlm.models.arrays import Arrays
 from jaxlm.text.encoding import Text
 from jaxlm.text.vocabulary import Vocabulary
 from jaxlm_reference.records import Array
+
+
+class Scores(NamedTuple):
+    text: Text
+    mask: Array  # which of its words are predicted
+    log_probs: Array  # of those
 
 
 def _unseen(text: Text, mask: Array) -> Array:
@@ -29,7 +35,8 @@ def spelt(text: Text, vocabulary: Vocabulary) -> Array:
     return np.asarray(tokens)
 
 
-def word_columns(text: Text, vocabulary: Vocabulary, mask: Array, log_probs: Array) -> Arrays:
+def word_columns(scores: Scores, vocabulary: Vocabulary) -> Arrays:
+    text, mask, log_probs = scores
     lengths = np.diff(text.lines.bounds)
     position = np.arange(len(mask)) - np.repeat(text.lines.bounds[:-1], lengths) + vocabulary.ngrams
     return {
@@ -40,7 +47,8 @@ def word_columns(text: Text, vocabulary: Vocabulary, mask: Array, log_probs: Arr
     } | _in_both_units(log_probs)
 
 
-def sentence_columns(text: Text, mask: Array, log_probs: Array) -> Arrays:
+def sentence_columns(scores: Scores) -> Arrays:
+    text, mask, log_probs = scores
     row = np.repeat(text.line_numbers - 1, np.diff(text.lines.bounds))[mask]
     return {
         "line": np.arange(1, text.line_count + 1),
@@ -49,7 +57,8 @@ def sentence_columns(text: Text, mask: Array, log_probs: Array) -> Arrays:
     } | _in_both_units(np.bincount(row, log_probs, text.line_count).astype(float))
 
 
-def summary(text: Text, mask: Array, log_probs: Array) -> dict[str, Any]:
+def summary(scores: Scores) -> dict[str, Any]:
+    text, mask, log_probs = scores
     if not len(log_probs):
         raise InputError("the text is empty: there are no words to score")
     seen = log_probs[~_unseen(text, mask)]

@@ -2,7 +2,9 @@
 
 import os
 import reprlib
+import struct
 from collections.abc import Iterable, Iterator, Mapping, Set
+from contextlib import suppress
 from functools import reduce
 from itertools import islice, repeat
 from operator import iadd
@@ -19,7 +21,7 @@ from jaxlm_reference.records import END, START, Array
 
 Sentences = FilePath | Iterable[os.PathLike[str]] | Iterable[Iterable[str]]
 
-_BATCH = 512  # sentences whose tokens are held as strings at once
+_BATCH = 1024  # sentences whose tokens are held as strings at once
 _MISSING = -1
 
 
@@ -82,10 +84,9 @@ class _Refusal(Exception):
 
 def _look_up(tokens: list[Any], vocabulary: Vocabulary, grow: bool) -> tuple[Array, list[str]]:
     """Each token's id or _MISSING, and the spellings of those that are missing."""
-    try:
-        ids = np.fromiter(map(vocabulary.ids.get, tokens, repeat(_MISSING)), np.int32, len(tokens))
-    except TypeError:  # something unhashable, which the loop finds
-        ids = np.full(len(tokens), _MISSING, np.int32)
+    ids = np.full(len(tokens), _MISSING, np.int32)
+    with suppress(TypeError):  # something unhashable, which the loop finds
+        struct.pack_into(f"{len(ids)}i", ids.data, 0, *map(vocabulary.ids.get, tokens, repeat(_MISSING)))
     unseen = []
     for position in np.flatnonzero(ids == _MISSING).tolist():
         word = tokens[position]

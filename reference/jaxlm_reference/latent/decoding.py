@@ -19,6 +19,7 @@ from jaxlm_reference.rng import choose, new_rng, uniform
 from jaxlm_reference.snapshot import Snapshot, follow, order_of
 
 _CANDIDATES = 8
+_RUNS = 10  # one run can stay long in a mode that spans several words
 
 
 class Decoder(NamedTuple):
@@ -76,7 +77,7 @@ def _decode(
     draws: Array,
 ) -> None:
     (candidates, weights, rng), order = scratch, order_of(decoder.model)
-    for sweep in range(burn_in + draws.shape[1]):
+    for sweep in range(burn_in + len(draws)):
         context = ROOT
         for position, word in enumerate(words):
             if word > END:
@@ -91,13 +92,14 @@ def _decode(
                 latent[position] = candidates[choose(rng, weights, len(candidates))]
             context = follow(decoder.model, 0, context, latent[position])[1]
             if sweep >= burn_in:
-                draws[position, sweep - burn_in] = latent[position]
+                draws[sweep - burn_in, position] = latent[position]
 
 
 def decode(decoder: Decoder, words: Array, burn_in: int, samples: int, seed: int) -> Array:
     """(words, samples): draws for one sentence with its boundaries. They depend on it and the seed alone."""
     rng = new_rng(xxhash.xxh3_64_intdigest(words.data), seed)
     scratch = np.empty(_CANDIDATES, np.int32), np.empty(_CANDIDATES), rng
-    draws = np.empty((len(words), samples), np.int32)
-    _decode(decoder, words, words.copy(), burn_in, scratch, draws)
-    return draws
+    draws = np.empty((samples, len(words)), np.int32)
+    for run in np.array_split(draws, min(_RUNS, samples)):
+        _decode(decoder, words, words.copy(), burn_in, scratch, run)
+    return draws.T
