@@ -5,6 +5,7 @@ import json
 import os
 import pty
 import re
+import shlex
 import subprocess
 import sys
 import termios
@@ -15,6 +16,7 @@ import pytest
 
 import jaxlm
 from conftest import assert_same_model, python
+from jaxlm.cli.main import run
 
 
 def test_train_gives_the_librarys_model(cli, plain):
@@ -130,6 +132,8 @@ def test_the_report_is_self_contained_and_escapes_words(cli):
         ("decode latent.jaxlm test.txt -o test.txt", "also an input"),
         ("score train.txt test.txt", "not a jaxlm model"),
         ("score missing test.txt", "cannot read"),
+        ("score plain.jaxlm /dev/null --words", "empty"),
+        ("validate --command false", "false"),
         ("decode plain.jaxlm test.txt", "--latent"),
         ("table latent.jaxlm --word gnu", "gnu"),
         ("table latent.jaxlm --chain 2", "--chain"),
@@ -168,6 +172,18 @@ def test_a_terminal_shows_progress_and_words_as_text(folder):
     subprocess.run([sys.executable, "-c", script], stdout=terminal, stderr=terminal, check=True)
     shown = os.read(reader, 1 << 16).decode()
     assert "100/100" in shown and "[bold]" in shown and "\\u001b[31m" in shown and "\x1b[31m" not in shown
+
+
+def test_validate_fails_a_wrong_program(capsys):
+    program = [
+        sys.executable,
+        str(Path(__file__).with_name("line_program.py")),
+        "SkipsOneTable",
+        "clear",
+        "add",
+    ]
+    assert run(["validate", "--command", shlex.join(program)]) == 1
+    assert "fail" in capsys.readouterr().out
 
 
 def test_the_demo_shows_both_models(cli):

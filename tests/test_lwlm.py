@@ -6,9 +6,12 @@ from functools import cache
 
 import numpy as np
 import pytest
+from numpy.polynomial.laguerre import laggauss
+from numpy.polynomial.legendre import leggauss
 
 import jaxlm
 from conftest import GROUPS, grammar_sentences
+from jaxlm.checks import ExactPosterior, Hyperparameters
 from jaxlm_reference.scoring import probability
 from monte_carlo import assert_frequencies, assert_means
 
@@ -46,6 +49,25 @@ def test_a_wide_beam_equals_brute_force(order):
     )
     expected = (totals[:, 1:] / totals[:, :-1]).mean(axis=0)
     np.testing.assert_allclose(np.exp(model.log_probs([sentence])), expected, rtol=1e-10)
+
+
+def test_fit_samples_the_emissions_hyperparameters_exactly():
+    """Eight tokens of one word, two latent words, and quadrature over the emission's hyperparameters."""
+    model = jaxlm.LWLM(1, discount=0, strength=3).fit(
+        [["a"] * 8], sweeps=6100, burn_in=100, chains=1, samples=1
+    )
+    (unit, unit_weights), (strengths, strength_weights) = leggauss(8), laggauss(16)
+    grid = np.array(list(itertools.product((unit + 1) / 2, strengths)))
+
+    def emitted(tokens, discount, strength):
+        hyper = Hyperparameters([discount], [strength])
+        return np.exp(ExactPosterior([((), 0)] * tokens, 1, [0.5, 0.5], hyper).log_evidence) if tokens else 1
+
+    # Under this Dirichlet process, each split of the tokens between the latent words is equally likely.
+    evidence = [sum(emitted(n, *point) * emitted(8 - n, *point) for n in range(9)) for point in grid]
+    weights = np.outer(unit_weights, strength_weights).ravel() * evidence
+    draws = np.column_stack([model.draws()[f"emission_{name}"][0] for name in ("discount", "strength")])
+    assert_means(draws, weights @ grid / weights.sum())
 
 
 def test_alpha_gives_the_symmetric_dirichlet_emission():

@@ -52,7 +52,7 @@ def _train(parser: argparse.ArgumentParser) -> None:
     run = parser.add_argument_group("the run")
     _count(run, "--sweeps", None, "all sweeps, burn-in included (default 100, or 60 with --latent)")
     _count(run, "--burn-in", None, "sweeps before the first sample (default half)")
-    _count(run, "--samples", None, "states kept from each chain (default 10, or 3 with --latent)")
+    _count(run, "--samples", None, "states kept from each chain (default 8, or 3 with --latent)")
     _count(run, "--chains", None, "independent chains (default 1, or 4 with --latent)")
     _count(run, "--seed", 0, "the same seed gives the same model")
     run.add_argument(

@@ -16,11 +16,15 @@ from jaxlm.models import summary
 from jaxlm.models.arrays import Arrays
 from jaxlm.models.latent_views import DecodedWord, Pair
 from jaxlm.text.encoding import Text
+from jaxlm.text.reading import name_of
 from jaxlm.text.vocabulary import shown
 
 
 def _text(model: HPYLM | LWLM, options: Namespace) -> Text:
-    return model.encode([Path(path) for path in options.text], options.encoding)
+    text = model.encode([Path(path) for path in options.text], options.encoding)
+    if not text.line_count:
+        raise InputError(f"{' and '.join(map(name_of, options.text))}: the text is empty")
+    return text
 
 
 def _latent_model(path: str) -> LWLM:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from jaxlm.errors import InputError
-from jaxlm.text.reading import FilePath
+from jaxlm.text.reading import STANDARD_INPUT, FilePath
 
 
 def _beside(target: Path) -> Path:
@@ -39,7 +39,8 @@ def require_writable(path: FilePath, inputs: Iterable[FilePath] = ()) -> None:
             return
         if target.is_dir():
             raise InputError(f"cannot write {path}: it is a folder")
-        if target.exists() and any(Path(each).exists() and target.samefile(each) for each in inputs):
+        read = [Path("/dev/stdin" if each == STANDARD_INPUT else each) for each in inputs]
+        if target.exists() and any(each.exists() and target.samefile(each) for each in read):
             raise InputError(f"the output {path} is also an input")
         if target.exists() and not os.access(target, os.W_OK):
             raise InputError(f"cannot write {path}: it is read-only")

@@ -33,7 +33,7 @@ from jaxlm_reference.sweep import context_occurrences, occurrences_of
 if TYPE_CHECKING:
     from jaxlm.maths.priors import Contexts
 
-DEFAULT_SAMPLES = 10
+DEFAULT_SAMPLES = 8  # nearly all the gain of averaging, and a multiple of the vector width
 _WORDS_WORTH_A_THREAD = 10_000
 
 
