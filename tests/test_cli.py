@@ -133,7 +133,7 @@ def test_the_report_is_self_contained_and_escapes_words(cli):
         ("score train.txt test.txt", "not a jaxlm model"),
         ("score missing test.txt", "cannot read"),
         ("score plain.jaxlm /dev/null --words", "empty"),
-        ("validate --command false", "false"),
+        ("validate --command false", "program"),
         ("decode plain.jaxlm test.txt", "--latent"),
         ("table latent.jaxlm --word gnu", "gnu"),
         ("table latent.jaxlm --chain 2", "--chain"),

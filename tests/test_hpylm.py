@@ -40,11 +40,12 @@ def test_the_predictive_formula_on_a_known_seating():
     rows = [
         (find_all(index, list(map(ids, gram))), size, 1) for gram, sizes in tables.items() for size in sizes
     ]
+    rows.sort(key=lambda row: row[0])
     hyper = Hyperparameters([0.553945, 0.0573542], [0.730763, 0.595518])
     seating = empty_seating(
         index, model.seating().restaurants["group"], hyper, np.full(8, 0.1), new_rng(), 35
     )
-    restore_tables(seating, check(model.seating()).astype(np.int32), np.array(sorted(rows), np.int32))
+    restore_tables(seating, check(model.seating()).astype(np.int32), np.array(rows, np.int32))
     snapshot = freeze(seating._replace(base=seating.base[:-1]))
     expected = [0.334784, 0.656430, 0.001098, 0.916481, 0.035477, 0.006005, 0.043777]
     # <unk> has no customers either, so it can stand for the unseen words.

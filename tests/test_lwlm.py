@@ -120,9 +120,11 @@ def test_a_sentence_decodes_alike_in_any_batch_and_top_only_cuts(latent):
     assert all((array == before[name]).all() for name, array in latent.to_state()[1].items())
 
 
-def test_planted_synonyms_come_back(latent, sentences):
+def test_planted_synonyms_come_back():
+    sentences = grammar_sentences(1500)
+    latent = jaxlm.LWLM().fit(sentences)
     group = {word: name for name, words in GROUPS.items() for word in words}
-    for chain in range(2):
+    for chain in range(4):
         tokens = list(
             zip(itertools.chain(*latent.latent_words(chain)), itertools.chain(*sentences), strict=True)
         )

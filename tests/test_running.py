@@ -113,7 +113,7 @@ def test_further_training_adds_new_text_and_words_once(cli, name):
     before, after = jaxlm.load(f"{name}.jaxlm"), jaxlm.load("more")
     assert after.words == [*before.words, "gnu", "yak"]
     assert check(after.seating()).sum() == after.tokens == before.tokens + 30 * 7
-    assert after.perplexity("new.txt") < 0.1 * before.perplexity("new.txt", with_oov=True)
+    assert after.perplexity("new.txt") < 3 < before.perplexity("new.txt", with_oov=True)
     assert after.perplexity("test.txt") < 1.2 * before.perplexity("test.txt")
     assert after.trace["log_joint"].shape == (2, 6)
     assert after.distribution(["gnu"]).sum() == pytest.approx(1)

@@ -157,6 +157,13 @@ def test_a_declared_size_gives_each_unseen_word_its_share():
         trained([["a", "b"]], vocab_size=3)
 
 
+def test_word_ids_belong_to_one_vocabulary():
+    text = trained([["a", "b"]]).encode([["a"]])
+    assert len(trained([["a", "b"]]).log_probs(text)) == 2
+    with pytest.raises(InputError, match="another vocabulary"):
+        trained([["b", "a"]]).log_probs(text)
+
+
 def test_contexts_are_checked(plain):
     assert plain.prob("cat", ["<s>", "on", "sees", "the"]) == plain.prob("cat", ["sees", "the"])
     assert plain.prob("cat", ["<s>", "the"]) != plain.prob("cat", ["the"])

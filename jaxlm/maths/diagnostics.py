@@ -46,7 +46,7 @@ def to_arviz(trace: Trace) -> Any:
     try:
         import arviz
     except ModuleNotFoundError:
-        raise InputError("converting a trace needs ArviZ: pip install 'jaxlm[arviz]'") from None
+        raise InputError("converting a trace needs ArviZ: install it, or jaxlm's arviz extra") from None
     posterior = {_arviz_name(name): values for name, values in _checked(trace).items()}
     groups: dict[str, Any] = {"posterior": posterior}
     if "diverged" in posterior:

@@ -21,7 +21,7 @@ from jaxlm.text.vocabulary import MARKERS, Vocabulary
 from jaxlm_reference.index import find_all
 from jaxlm_reference.invariants import require, table_sizes
 from jaxlm_reference.ordering import Lines
-from jaxlm_reference.portable import all_within, shaped
+from jaxlm_reference.portable import shaped
 from jaxlm_reference.records import Array, Hyperparameters, Statistics
 from jaxlm_reference.rng import new_rng
 from jaxlm_reference.seating import Seating
@@ -47,15 +47,12 @@ class LanguageModel(ABC):
         )
         if isinstance(vocabulary, str):
             raise InputError("a vocabulary is a list of words, not a string")
-        for word in () if vocabulary is None else vocabulary:
-            self._first_words.add(self._first_words.spelling(word))
+        listed = [] if vocabulary is None else list(map(self._first_words.spelling, vocabulary))
+        for word in sorted(listed):  # a set's order differs from run to run, and would change the model
+            self._first_words.add(word)
 
     def __repr__(self) -> str:
-        state = (
-            "untrained"
-            if "vocabulary" not in vars(self)
-            else f"{len(self.words):,} words, {self.tokens:,} tokens"
-        )
+        state = f"trained on {self.tokens:,} tokens" if hasattr(self, "tokens") else "untrained"
         return f"<{type(self).__name__} of order {self.order}, {state}>"
 
     @property
@@ -127,7 +124,7 @@ class LanguageModel(ABC):
     def _as_text(self, sentences: Sentences | Text) -> Text:
         if not isinstance(sentences, Text):
             return self.encode(sentences)
-        if not all_within(sentences.lines.words, 0, max(len(self.words), self.vocabulary.unseen + 1)):
+        if sentences.vocabulary is not self.vocabulary and sentences.vocabulary != self.vocabulary:
             raise InputError("the text was encoded by a model with another vocabulary")
         return sentences
 
@@ -142,7 +139,7 @@ class LanguageModel(ABC):
 
     def score_words(self, sentences: Sentences | Text) -> Arrays:
         """Columns line, position, token, unseen, log_prob and surprisal (in bits), a row for each token."""
-        return word_columns(self._scored(sentences), self.vocabulary)
+        return word_columns(self._scored(sentences))
 
     def score_sentences(self, sentences: Sentences | Text) -> Arrays:
         """Columns line, tokens, unseen, log_prob and surprisal, a row for each line, blank ones included."""

@@ -10,7 +10,6 @@ from jaxlm.models.latent_training import LatentSample
 from jaxlm.models.running import thread_pool
 from jaxlm.models.scores import spelt
 from jaxlm.text.encoding import Text
-from jaxlm.text.vocabulary import Vocabulary
 from jaxlm_reference.latent.decoding import decode, decoder_of
 from jaxlm_reference.latent.filtering import Emitters
 from jaxlm_reference.records import Array
@@ -33,18 +32,18 @@ def _most_drawn(draws: Array, words: list[str], top: int) -> list[tuple[str, flo
 
 
 def decoded(
-    sample: LatentSample, vocabulary: Vocabulary, text: Text, top: int, burn_in: int, samples: int, seed: int
+    sample: LatentSample, text: Text, top: int, burn_in: int, samples: int, seed: int
 ) -> list[list[DecodedWord]]:
     decoder, tokens = (
         decoder_of(sample.transitions, sample.ladders[0], sample.emitters),
-        spelt(text, vocabulary),
+        spelt(text),
     )
 
     def one_line(bounds: tuple[int, int]) -> list[DecodedWord]:
         start, stop = bounds
         draws = decode(decoder, text.lines.words[start:stop], burn_in, samples, seed)[1:-1]
         pairs = zip(tokens[start + 1 : stop - 1], draws, strict=True)
-        return [DecodedWord(token, _most_drawn(row, vocabulary.words, top)) for token, row in pairs]
+        return [DecodedWord(token, _most_drawn(row, text.vocabulary.words, top)) for token, row in pairs]
 
     with thread_pool() as pool:
         lines = dict(

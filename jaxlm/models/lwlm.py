@@ -242,7 +242,7 @@ class LWLM(LanguageModel):
             require_integer(name, value, least)
         text = self._as_text(sentences)
         require_memory(8 * samples * np.diff(text.lines.bounds).max(initial=0), "decoding the longest line")
-        return latent_views.decoded(self._last(chain), self.vocabulary, text, top, burn_in, samples, seed)
+        return latent_views.decoded(self._last(chain), text, top, burn_in, samples, seed)
 
     def table(self, top: int | None = None, word: str | None = None, chain: int = 0) -> list[Pair]:
         """Pairs of unlike latent and observed words, most probable first; with `word`, those that hold it."""

@@ -8,7 +8,6 @@ import numpy as np
 from jaxlm.errors import InputError
 from jaxlm.models.arrays import Arrays
 from jaxlm.text.encoding import Text
-from jaxlm.text.vocabulary import Vocabulary
 from jaxlm_reference.records import Array
 
 
@@ -28,21 +27,21 @@ def _in_both_units(log_probs: Array) -> Arrays:
     return {"log_prob": log_probs, "surprisal": 0.0 - log_probs / math.log(2)}
 
 
-def spelt(text: Text, vocabulary: Vocabulary) -> Array:
+def spelt(text: Text) -> Array:
     """Every token of the text as a string, the unseen ones too."""
-    tokens = np.array([*vocabulary.words, ""], object)[text.lines.words]
+    tokens = np.array([*text.vocabulary.words, ""], object)[text.lines.words]
     tokens[text.unseen_at] = text.unseen_words
     return np.asarray(tokens)
 
 
-def word_columns(scores: Scores, vocabulary: Vocabulary) -> Arrays:
+def word_columns(scores: Scores) -> Arrays:
     text, mask, log_probs = scores
     lengths = np.diff(text.lines.bounds)
-    position = np.arange(len(mask)) - np.repeat(text.lines.bounds[:-1], lengths) + vocabulary.ngrams
+    position = np.arange(len(mask)) - np.repeat(text.lines.bounds[:-1], lengths) + text.vocabulary.ngrams
     return {
         "line": np.repeat(text.line_numbers, lengths)[mask],
         "position": position[mask],
-        "token": spelt(text, vocabulary)[mask],
+        "token": spelt(text)[mask],
         "unseen": _unseen(text, mask),
     } | _in_both_units(log_probs)
 

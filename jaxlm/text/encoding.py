@@ -28,6 +28,7 @@ _MISSING = -1
 class Text(NamedTuple):
     """Sentences as the word ids of one vocabulary."""
 
+    vocabulary: Vocabulary
     lines: Lines  # without the blank ones
     line_numbers: Array  # (lines,) int64, from 1
     line_count: int  # blank ones included
@@ -162,7 +163,7 @@ def encode(sources: list[Source], vocabulary: Vocabulary, grow: bool = False) ->
     unseen_at = np.flatnonzero(words == _MISSING)
     words[unseen_at] = vocabulary.unseen
     lines = lines_of(words, lengths[lengths > 0])
-    return Text(lines, np.flatnonzero(lengths) + 1, len(lengths), unseen_at, unseen_words)
+    return Text(vocabulary, lines, np.flatnonzero(lengths) + 1, len(lengths), unseen_at, unseen_words)
 
 
 def predicted(lines: Lines, ngrams: bool) -> Array:
