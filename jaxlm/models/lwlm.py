@@ -42,6 +42,7 @@ from jaxlm_reference.seating import Seating
 from jaxlm_reference.snapshot import Snapshot
 
 DEFAULT_PLAIN_WEIGHT = 0.3  # chosen on validation text
+_WORDS_WORTH_A_THREAD = 16
 
 
 def best_weight(plain: Array, latent: Array) -> float:
@@ -148,7 +149,8 @@ class LWLM(LanguageModel):
         require_integer("beam", self.beam, 1)
         samples = self.samples
         with thread_pool() as pool:
-            each = pool.map(
+            over: Callable[..., Iterable[Array]] = pool.map if len(words) >= _WORDS_WORTH_A_THREAD else map
+            each = over(
                 lambda sample: predict(sample.transitions, sample.emitters, words, self.beam), samples
             )
             return np.asarray(reduce(np.add, each) / len(samples))
