@@ -1,12 +1,12 @@
 """Our index beside a Python dict and numba.typed.Dict, each mapping (prefix, word) to a node."""
 
-import tracemalloc
 from itertools import repeat
 from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
+import psutil
 
 from chains import plain_chain
 from jaxlm_reference.index import find
@@ -38,12 +38,10 @@ def _typed(table: Any, keys: Any) -> int:
 
 
 def _built(build: Any) -> tuple[Any, int]:
-    """With its size. Both kinds of dictionary allocate through Python, where tracemalloc sees them."""
-    tracemalloc.start()
+    """With the growth in resident memory."""
+    before = psutil.Process().memory_info().rss
     table = build()
-    size = tracemalloc.get_traced_memory()[0]
-    tracemalloc.stop()
-    return table, size
+    return table, psutil.Process().memory_info().rss - before
 
 
 def measure(data: Path) -> Rows:
