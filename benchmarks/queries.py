@@ -5,11 +5,15 @@ from importlib.util import find_spec
 from itertools import cycle
 from pathlib import Path
 
+import numpy as np
+
 import jaxlm
 from jaxlm.text.corpus import read_corpus
 from jaxlm.text.vocabulary import Vocabulary
 from jaxlm_reference.index import index_of, only_root
 from jaxlm_reference.ordering import index_lines
+from jaxlm_reference.records import START
+from jaxlm_reference.scoring import probabilities
 from timing import Rows, command, seconds, shown
 
 
@@ -38,6 +42,10 @@ def _scoring(model: jaxlm.HPYLM, test: Path, folder: Path) -> Rows:
         )
     for source, work in (
         ("ids", lambda: model.log_probs(text)),
+        (
+            "ids on one core",
+            lambda: np.log(probabilities(model.snapshot, text.lines)[text.lines.words != START]),
+        ),
         ("text", lambda: model.log_probs(map(str.split, lines))),
     ):
         ours = seconds(work, 21)

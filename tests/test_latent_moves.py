@@ -1,6 +1,7 @@
 """Each latent-word move against the posterior found by enumeration."""
 
 import functools
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -24,24 +25,36 @@ from jaxlm_reference.rng import new_rng
 from jaxlm_reference.sweep import tally
 from monte_carlo import assert_frequencies, assert_means
 
-# Repeated words and small strengths make the n-grams around a position share restaurants heavily.
-TEXT = [[3, 3, 3, 4], [3, 4]]
-DISCOUNT, STRENGTH = np.array([0.2, 0.5, 0.3]), np.array([1.5, -0.2, 0.1])
 EMISSION, EMISSION_BASE = (0.3, 1.2), np.array([0, 0, 0.2, 0.5, 0.3])
 
 
-def start(text, order, emission_base):
-    lines = with_boundaries(np.concatenate(text), np.array(list(map(len, text))))
+class Case(NamedTuple):
+    text: tuple
+    discount: tuple
+    strength: tuple
+
+
+def shared(order):
+    """Repeated words and small strengths make the n-grams around a position share restaurants heavily."""
+    return Case(((3, 3, 3, 4), (3, 4)), (0.2, 0.5, 0.3)[:order], (1.5, -0.2, 0.1)[:order])
+
+
+# Removing customers first to last is a small error, and shows clearly only in a case like this.
+ORDER_OF_REMOVAL_MATTERS = Case(((3, 3), (3,)), (0.1, 0.9, 0.9), (0.1, -0.8, -0.8))
+
+
+def start(case, emission_base=EMISSION_BASE):
+    lines = with_boundaries(np.concatenate(case.text), np.array(list(map(len, case.text))))
     emission = Hyperparameters(*np.array(EMISSION)[:, None])
-    prior = LatentPrior(Hyperparameters(DISCOUNT[:order], STRENGTH[:order]), emission, emission_base)
-    return unpack(nothing_packed(), lines, prior, new_rng(order))
+    prior = LatentPrior(Hyperparameters(case.discount, case.strength), emission, emission_base)
+    return unpack(nothing_packed(), lines, prior, new_rng(0))
 
 
 @functools.cache
-def exact(order):
-    base = np.array([0, 1, 1, 1, 1]) / 4
+def exact(case):
+    base, order = np.array([0, 1, 1, 1, 1]) / 4, len(case.discount)
     posterior = latent_posterior(
-        TEXT, order, DISCOUNT[:order], STRENGTH[:order], base, *EMISSION, EMISSION_BASE
+        case.text, order, case.discount, case.strength, base, *EMISSION, EMISSION_BASE
     )
     return np.array(list(posterior)), np.array(list(posterior.values()))
 
@@ -52,8 +65,8 @@ def features(latent):
     return np.column_stack([latent == 3, latent == 4, latent[:, first] == latent[:, second]])
 
 
-def assert_exact(draws, order):
-    sequences, chances = exact(order)
+def assert_exact(draws, case):
+    sequences, chances = exact(case)
     draws = np.array(draws)
     draws = draws[100:, draws[0] > END]
     assert_means(features(draws), chances @ features(sequences))
@@ -63,26 +76,26 @@ def assert_exact(draws, order):
 
 # At a floor of 0.9 nearly every candidate is thinned, and at 1e-9 none is: the slice alone prunes.
 @pytest.mark.parametrize("floor", [EVERY_WORD, 1e-9, SLICE_FLOOR, 0.9])
-@pytest.mark.parametrize("order", [1, 2, 3])
-def test_a_move_leaves_the_exact_posterior(order, floor):
-    state, draws = start(TEXT, order, EMISSION_BASE), []
+@pytest.mark.parametrize("case", [shared(1), shared(2), shared(3), ORDER_OF_REMOVAL_MATTERS])
+def test_a_move_leaves_the_exact_posterior(case, floor):
+    state, draws = start(case), []
     scratch = scratch_for(state)
     for step in range(40_000):
         assert resample_from(state, 0, floor, scratch) == len(state.observed)
         if step % 500 == 0:  # at order 1 nothing else reseats the sentence ends
             state, _ = latent_sweep(state, floor)
         draws.append(latent_words(state))
-    assert_exact(draws, order)
-    assert (scratch.outcomes[ACCEPTED] < scratch.outcomes[PROPOSED]) == (order > 1)
+    assert_exact(draws, case)
+    assert (scratch.outcomes[ACCEPTED] < scratch.outcomes[PROPOSED]) == (state.order > 1)
 
 
 @pytest.mark.parametrize("order", [1, 2, 3])
 def test_the_default_sweep_leaves_the_exact_posterior(order):
-    state, draws = start(TEXT, order, EMISSION_BASE), []
+    state, draws = start(shared(order)), []
     for _ in range(8000):
         state, _ = latent_sweep(state, SLICE_FLOOR)
         draws.append(latent_words(state))
-    assert_exact(draws, order)
+    assert_exact(draws, shared(order))
 
 
 def assert_menus_are_filed(side, owner):
@@ -101,7 +114,7 @@ def assert_menus_are_filed(side, owner):
 def test_moves_keep_the_seatings_and_menus_sound(order):
     sentences = random_sentences(np.random.default_rng(order), 300, 60)
     text = [[3 + int(word[1:]) for word in sentence] for sentence in sentences]
-    state = start(text, order, (np.arange(63) > END) / 61)
+    state = start(shared(order)._replace(text=text), (np.arange(63) > END) / 61)
     state.emissions.seating.strength[1] = 1e4  # so that most words change, and the index fills up
     for _ in range(3):
         state, _ = latent_sweep(state, SLICE_FLOOR)
