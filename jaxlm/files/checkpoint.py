@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxlm.errors import InputError
-from jaxlm.files.container import read_container, write_container
+from jaxlm.files.container import as_json, read_container, write_container
 from jaxlm.files.writing import require_writable
 from jaxlm.models.arrays import Arrays
 from jaxlm.text.reading import FilePath
@@ -24,7 +24,7 @@ class FileCheckpoint:
 
     def load(self, fingerprint: dict[str, Any]) -> Arrays:
         """The saved chains. A run stopped before its first checkpoint has none, and starts again."""
-        self._fingerprint = json.loads(json.dumps(fingerprint, default=lambda number: number.item()))
+        self._fingerprint = json.loads(as_json(fingerprint))
         self._next = time.monotonic() + SECONDS_BETWEEN
         if not self.path.exists():
             return {}

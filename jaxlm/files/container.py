@@ -25,13 +25,18 @@ _PREAMBLE = struct.Struct("<8sQQ")  # magic, version, length of the header
 _ALIGNMENT, _CHECKSUM_BYTES = 64, 8
 
 
+def as_json(facts: dict[str, Any]) -> str:
+    """Settings may hold NumPy numbers."""
+    return json.dumps(facts, default=lambda number: number.item())
+
+
 def _padding(length: int) -> bytes:
     return bytes(-length % _ALIGNMENT)
 
 
 def _pieces(facts: dict[str, Any], arrays: Mapping[str, Array]) -> Iterator[Any]:
     layout = {name: [array.dtype.str, array.shape] for name, array in arrays.items()}
-    header = json.dumps({"facts": facts, "arrays": layout}, default=lambda number: number.item()).encode()
+    header = as_json({"facts": facts, "arrays": layout}).encode()
     yield _PREAMBLE.pack(MAGIC, FORMAT_VERSION, len(header)) + header + _padding(_PREAMBLE.size + len(header))
     for array in arrays.values():
         yield np.ravel(array).view(np.uint8)

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxlm.errors import InputError
+from jaxlm.limits import require_integer
 from jaxlm.maths import auxiliary, gibbs, slicing
 from jaxlm.maths.likelihood import Products, as_products, count_groups, require_groups
 from jaxlm.maths.scope import pinned_settings, seed_words
@@ -34,8 +35,7 @@ def sample_hyperparameters(
     prior's sample sites, and whether each transition "diverged". The chains start from different points.
     """
     for name, value, least in (("chains", chains, 1), ("draws", draws, 1), ("warmup", warmup, 0)):
-        if not isinstance(value, int | np.integer) or value < least:
-            raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}")
+        require_integer(name, value, least)
     if method not in ("gibbs", "nuts"):
         raise InputError(f"method must be 'gibbs' or 'nuts', not {method!r}")
     if method == "gibbs" and prior is not None:

@@ -7,10 +7,9 @@ import numpy as np
 
 from jaxlm_reference.counts import means
 from jaxlm_reference.index import Trie, unigram
-from jaxlm_reference.ordering import depths
 from jaxlm_reference.predictive import discounted, weights_of_each
 from jaxlm_reference.records import END, START, Array
-from jaxlm_reference.snapshot import Snapshot
+from jaxlm_reference.snapshot import Snapshot, groups_of
 
 
 class BackoffModel(NamedTuple):
@@ -28,7 +27,7 @@ def _above_unigrams(trie: Trie) -> list[slice]:
 
 def backoff_model(snapshot: Snapshot) -> BackoffModel:
     trie, grams = snapshot.trie, snapshot.trie.lookup.grams
-    group = snapshot.group if len(snapshot.group) else depths(trie.levels[:-1])
+    group = groups_of(trie, snapshot.group)
     discount, strength = snapshot.discount.mean(axis=1)[group], snapshot.strength.mean(axis=1)[group]
     customers, tables = means(snapshot.restaurants)
     scale, backoff = weights_of_each(customers, tables, discount, strength)

@@ -26,7 +26,7 @@ class HyperSampler(Protocol):
 def hyper_sampler(
     settings: Settings, method: str | None, prior: Any = None, contexts: Any = None
 ) -> HyperSampler:
-    """Gibbs unless NUTS is asked for or needed. Only here is JAX imported, and NumPyro only for NUTS."""
+    """Gibbs unless NUTS is asked for or needed. Imports wait until here: Gibbs does without NumPyro."""
     discount, strength = (
         tuple(values) if values else None for values in (settings.discount, settings.strength)
     )

@@ -9,10 +9,10 @@ from jaxlm.models.chain import Chain, HyperSampler
 from jaxlm.models.settings import Schedule
 from jaxlm_reference.counts import Counts, blank_like, store
 from jaxlm_reference.index import Trie
-from jaxlm_reference.ordering import depths
 from jaxlm_reference.packing import restore_tables, shared_tables
 from jaxlm_reference.records import Array, Hyperparameters
 from jaxlm_reference.seating import Seating, empty_seating
+from jaxlm_reference.snapshot import groups_of
 from jaxlm_reference.sweep import Visits, seat, sweep
 
 
@@ -35,7 +35,7 @@ class PlainChain(Chain[PlainProblem]):
 
     def _unpack(self, arrays: Arrays, hyper: Hyperparameters) -> Seating:
         problem = self.problem
-        groups = problem.group if len(problem.group) else depths(problem.trie.levels[:-1])
+        groups = groups_of(problem.trie, problem.group)
         tokens = int(problem.customers.sum())
         self.seating = empty_seating(problem.trie.lookup, groups, hyper, problem.base[:-1], self.rng, tokens)
         seated = problem.customers if self.sweep else problem.seated

@@ -21,7 +21,6 @@ from jaxlm.models.running import cores, run_chains, thread_pool
 from jaxlm.models.settings import Schedule, Settings, Training
 from jaxlm.text.corpus import Corpus
 from jaxlm_reference import scoring
-from jaxlm_reference.drawing import Ladders, draw_sentences, ladders_of
 from jaxlm_reference.jit import bound
 from jaxlm_reference.ordering import Lines, divided, lines_of
 from jaxlm_reference.packing import customers_of, thaw
@@ -81,7 +80,6 @@ class HPYLM(LanguageModel):
     def _adopt(self, posterior: PlainPosterior) -> None:
         self._posterior = posterior
         self.snapshot: Snapshot = posterior.snapshot
-        self._ladders: Ladders | None = None
         self._one_query: Callable[[Array], float] | None = None
 
     def _posterior_arrays(self) -> Arrays:
@@ -112,8 +110,7 @@ class HPYLM(LanguageModel):
         return probabilities[:-1]
 
     def draw(self, rng: Array, count: int, max_length: int) -> tuple[Array, Array]:
-        self._ladders = self._ladders or ladders_of(self.snapshot, self.vocabulary.words_outside)
-        return draw_sentences(self.snapshot, self._ladders, rng, count, max_length)
+        return self._posterior.draw(self.vocabulary.words_outside, rng, count, max_length)
 
     def seating(self) -> Seating:
         return thaw(self.snapshot, self._posterior.tables[0])

@@ -29,7 +29,7 @@ from jaxlm.models.settings import Schedule, Settings, Training
 from jaxlm.text.corpus import Corpus
 from jaxlm.text.encoding import Sentences, Text, encode, sources_of, with_boundaries
 from jaxlm_reference import scoring
-from jaxlm_reference.drawing import draw_sentences, ladders_of
+from jaxlm_reference.drawing import draw_sentences
 from jaxlm_reference.invariants import require
 from jaxlm_reference.latent.emitting import emit
 from jaxlm_reference.latent.filtering import latent_distribution, latent_probabilities
@@ -182,11 +182,7 @@ class LWLM(LanguageModel):
             [*samples, None], generator.multinomial(count, weights).tolist(), strict=True
         ):
             if sample is None:
-                pieces.append(
-                    draw_sentences(
-                        self._plain.snapshot, ladders_of(self._plain.snapshot), rng, share, max_length
-                    )
-                )
+                pieces.append(self._plain.draw(self.vocabulary.words_outside, rng, share, max_length))
             elif share:
                 latent, lengths = draw_sentences(
                     sample.transitions, sample.ladders[0], rng, share, max_length

@@ -1,6 +1,7 @@
 """Set up an HPYLM's chains, and gather what they end with."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from jaxlm.models.settings import Schedule, Settings, Training
 from jaxlm.text.corpus import Corpus
 from jaxlm.text.encoding import predicted
 from jaxlm_reference.counts import Counts, pooled, shape_for
+from jaxlm_reference.drawing import Ladders, draw_sentences, ladders_of
 from jaxlm_reference.index import Trie, index_of, only_root
 from jaxlm_reference.invariants import check_index, require
 from jaxlm_reference.ordering import depths, index_lines, trie_of
@@ -25,9 +27,15 @@ if TYPE_CHECKING:
     from jaxlm.maths.priors import Contexts
 
 
-class PlainPosterior(NamedTuple):
+@dataclass
+class PlainPosterior:
     snapshot: Snapshot  # every chain's samples, chain after chain
     tables: list[Array]  # each chain's last shared tables
+    _ladders: Ladders | None = None
+
+    def draw(self, words_outside: int, rng: Array, count: int, max_length: int) -> tuple[Array, Array]:
+        self._ladders = self._ladders or ladders_of(self.snapshot, words_outside)
+        return draw_sentences(self.snapshot, self._ladders, rng, count, max_length)
 
     def arrays(self) -> Arrays:
         return to_arrays(self.snapshot) | {f"tables/{chain}": rows for chain, rows in enumerate(self.tables)}
@@ -40,7 +48,7 @@ def plain_posterior(arrays: Arrays, order: int, words: int) -> PlainPosterior:
 
 
 def contexts_of(trie: Trie, occurrences: Array, words: list[str]) -> tuple["Contexts", Array]:
-    """The contexts that occur, for a prior, and the one that each restaurant is or else takes after."""
+    """The contexts that occur, for a prior, and which of them each restaurant is: 0 if it is empty."""
     from jaxlm.maths.priors import Contexts
 
     grams, order, nodes = trie.lookup.grams, len(trie.levels) - 2, np.flatnonzero(occurrences)

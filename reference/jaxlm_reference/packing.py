@@ -6,11 +6,10 @@ from jaxlm_reference.counts import read
 from jaxlm_reference.index import ROOT
 from jaxlm_reference.invariants import require
 from jaxlm_reference.jit import kernel, wide
-from jaxlm_reference.ordering import depths
 from jaxlm_reference.records import Array, Hyperparameters
 from jaxlm_reference.rng import new_rng
 from jaxlm_reference.seating import Seating, empty_seating
-from jaxlm_reference.snapshot import Snapshot
+from jaxlm_reference.snapshot import Snapshot, groups_of
 from jaxlm_reference.tables import NO_BIN, insert_bin
 
 
@@ -74,7 +73,7 @@ def customers_of(snapshot: Snapshot) -> Array:
 
 def thaw(snapshot: Snapshot, shared: Array) -> Seating:
     """The seating of a chain that ended with the `shared` tables, with the last sample's hyperparameters."""
-    groups = snapshot.group if len(snapshot.group) else depths(snapshot.trie.levels[:-1])
+    groups = groups_of(snapshot.trie, snapshot.group)
     hyper = Hyperparameters(snapshot.discount[:, -1], snapshot.strength[:, -1])
     seating = empty_seating(snapshot.trie.lookup, groups, hyper, snapshot.base[:-1], new_rng(), len(shared))
     restore_tables(seating, customers_of(snapshot), shared)

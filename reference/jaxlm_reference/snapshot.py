@@ -7,7 +7,7 @@ import numpy as np
 from jaxlm_reference.counts import Counts, blank_like, gather, read, shape_for, store
 from jaxlm_reference.index import NONE, ROOT, Trie, find, find_longest, index_of, unigram, used
 from jaxlm_reference.jit import inline
-from jaxlm_reference.ordering import trie_of
+from jaxlm_reference.ordering import depths, trie_of
 from jaxlm_reference.predictive import discounted, weights, weights_of_each
 from jaxlm_reference.records import Array
 from jaxlm_reference.seating import Seating
@@ -40,6 +40,11 @@ def snapshot_of(
     counts = gather(dishes, np.append(np.arange(unigram(0), trie.levels[2]), NONE))
     root = scale * discounted(counts[:, 0], counts[:, 1], discount[0]) + backoff * base[:, None]
     return Snapshot(trie, dishes, restaurants, group, discount, strength, base, root)
+
+
+def groups_of(trie: Trie, group: Array) -> Array:
+    """Every restaurant's group, from a `group` that may be BY_DEPTH."""
+    return group if len(group) else depths(trie.levels[:-1])
 
 
 def freeze(seating: Seating) -> Snapshot:
