@@ -26,8 +26,8 @@ class Spelling:
         self.correction = 1.0  # sequential over product, of the spellings added over those removed
 
     @staticmethod
-    def events(word: str) -> list[tuple[str, str]]:
-        return [(letter, f"^{word}"[: at + 1]) for at, letter in enumerate(f"{word}$")]
+    def events(word: str) -> list[tuple[str, list[str]]]:
+        return [(letter, ["^", *word[:at]]) for at, letter in enumerate(f"{word}$")]
 
     def prob(self, word: str) -> float:
         return math.prod(self.letters.prob(*event) for event in self.events(word))

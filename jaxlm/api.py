@@ -1,33 +1,31 @@
 """The public model classes: the models, joined to their files."""
 
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, Self
 
 from jaxlm.errors import InputError
 from jaxlm.files.checkpoint import FileCheckpoint
 from jaxlm.files.container import read_container, refusing_damage, write_container
+from jaxlm.files.writing import claimed
 from jaxlm.models import hpylm, lwlm
 from jaxlm.models.base import LanguageModel
-from jaxlm.models.settings import Training
-from jaxlm.text.encoding import Sentences
 from jaxlm.text.reading import FilePath
+from jaxlm.text.sources import Sentences
 
 
 class _WithFiles(LanguageModel):
     _checkpoint: Path | None = None
 
-    def _training(self, options: dict[str, Any]) -> Training:
+    def _fit_with(self, sentences: Sentences | None, options: dict[str, Any], further: bool) -> Self:
         """Here `checkpoint` is a path, and `resume=True` goes on from it."""
         path, resume = options.pop("checkpoint", None), options.pop("resume", False)
         if path is None and resume:
-            raise InputError("resume needs the path of a checkpoint")
-        return Training(**options, checkpoint=None if path is None else FileCheckpoint(path, resume))
-
-    def _fit(self, sentences: Sentences | None, training: Training, further: bool) -> Self:
-        super()._fit(sentences, training, further)
-        self._checkpoint = (
-            training.checkpoint.path.absolute() if isinstance(training.checkpoint, FileCheckpoint) else None
-        )
+            raise InputError("`resume` needs a checkpoint")
+        with nullcontext() if path is None else claimed(path):
+            checkpoint = None if path is None else FileCheckpoint(path, resume)
+            super()._fit_with(sentences, options | {"checkpoint": checkpoint}, further)
+        self._checkpoint = None if path is None else Path(path).absolute()
         return self
 
     def save(self, path: FilePath) -> None:
@@ -35,7 +33,8 @@ class _WithFiles(LanguageModel):
         facts, arrays = self.to_state()
         write_container(path, {"kind": "lwlm" if isinstance(self, lwlm.LWLM) else "hpylm", **facts}, arrays)
         if self._checkpoint is not None and self._checkpoint.resolve() != Path(path).resolve():
-            self._checkpoint.unlink(missing_ok=True)
+            with suppress(InputError), claimed(self._checkpoint):  # unless another run has taken it over
+                self._checkpoint.unlink(missing_ok=True)
         self._checkpoint = None
 
     def export(self, path: FilePath, *, prune: float = 0.0, words: int | None = None, seed: int = 0) -> None:
@@ -59,11 +58,13 @@ class LWLM(_WithFiles, lwlm.LWLM):
     __doc__ = lwlm.LWLM.__doc__
 
 
-def load(path: FilePath) -> HPYLM | LWLM:
-    """Open a saved model, memory-mapped."""
-    facts, arrays = read_container(path)
+def load(path: FilePath, *, mmap: bool = False) -> HPYLM | LWLM:
+    """Open a saved model. With `mmap`, processes share its memory, and the file must then stay as it is."""
+    facts, arrays = read_container(path, mmap)
     if facts.get("kind") == "checkpoint":
-        raise InputError(f"{path} is the checkpoint of an unfinished run: finish it with train --resume")
+        raise InputError(
+            f"{path} is the checkpoint of an unfinished run: finish it by training with `resume=True`"
+        )
     kinds: dict[str, type[HPYLM | LWLM]] = {"hpylm": HPYLM, "lwlm": LWLM}
     with refusing_damage(path):
         return kinds[facts["kind"]].from_state(facts, arrays)

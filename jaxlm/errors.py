@@ -1,5 +1,5 @@
 """The one error that means "your input is at fault"."""
 
+from jaxlm_reference.errors import InputError
 
-class InputError(ValueError):
-    """A text, setting or model file cannot be used. The message is one line that names the cause."""
+__all__ = ["InputError"]

@@ -2,15 +2,16 @@
 
 from numbers import Integral
 
-import psutil
-
 from jaxlm.errors import InputError
+from jaxlm.machine import free_memory
 
 MAX_ORDER = 32
 MAX_LATENT_ORDER = 10  # a product of `order` probabilities must not underflow
 MAX_WORD_LENGTH = 4096
 MAX_TOKENS = 2_000_000_000  # counts are 32-bit
 MAX_NGRAMS = 700_000_000  # the index grows by half at a time, up to 2**30 nodes
+
+_WORTH_ASKING = 2**24  # bytes; asking the system takes longer than small jobs do
 
 
 def require_integer(name: str, value: object, least: int, most: int | None = None) -> None:
@@ -22,8 +23,7 @@ def require_integer(name: str, value: object, least: int, most: int | None = Non
 
 
 def require_memory(needed: float, purpose: str) -> None:
-    available = psutil.virtual_memory().available
-    if needed > available:
+    if needed > _WORTH_ASKING and needed > (available := free_memory()):
         raise InputError(
             f"{purpose} needs about {needed / 1e9:,.1f} GB more memory, and {available / 1e9:.1f} GB is free"
         )

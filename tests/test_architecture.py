@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["errors", "limits", "maths", "text", "models", "checks", "files", "api", "cli"]
+LAYERS = ["errors", "machine", "limits", "maths", "text", "models", "checks", "files", "api", "cli"]
 
 
 def imports(path):

@@ -1,7 +1,9 @@
 """ARPA export, read back by the independent `arpa` package, and by KenLM where it is installed."""
 
+import bz2
 import gzip
 import itertools
+import lzma
 
 import arpa
 import numpy as np
@@ -60,14 +62,13 @@ def test_the_file_is_well_formed_and_normalised(tmp_path, prune):
         assert log_probs(reader, TEST).mean() == pytest.approx(model.log_probs(TEST).mean(), abs=0.005)
 
 
-def test_gzip_and_a_character_model(tmp_path):
+def test_compression_and_a_character_model(tmp_path):
     model = jaxlm.HPYLM(2, chars=True).fit(["ab 語", "b a"], sweeps=1)
     reader = exported(tmp_path, model)
     assert reader.p(("b", "<space>")) == pytest.approx(model.prob(" ", "b"), rel=1e-5)
-    model.export(tmp_path / "model.arpa.gz")
-    assert (
-        gzip.decompress((tmp_path / "model.arpa.gz").read_bytes()) == (tmp_path / "model.arpa").read_bytes()
-    )
+    for suffix, module in (("gz", gzip), ("bz2", bz2), ("xz", lzma)):
+        model.export(path := tmp_path / f"model.arpa.{suffix}")
+        assert module.decompress(path.read_bytes()) == (tmp_path / "model.arpa").read_bytes()
 
 
 def test_a_latent_model_exports_an_approximation(tmp_path, latent, plain, sentences):
@@ -77,9 +78,16 @@ def test_a_latent_model_exports_an_approximation(tmp_path, latent, plain, senten
 
 
 @pytest.mark.parametrize(
-    ("settings", "word"), [({"ngrams": True}, "b"), ({"vocab_size": 9}, "b"), ({}, "<UNK>")]
+    ("settings", "word"), [({"ngrams": True}, "b"), ({"vocab_size": 9}, "b"), ({}, "a\0")]
 )
 def test_what_arpa_cannot_hold_is_refused(tmp_path, settings, word):
     with pytest.raises(jaxlm.InputError, match="ARPA cannot"):
         exported(tmp_path, jaxlm.HPYLM(**settings).fit([["a", word]], sweeps=1))
     assert not list(tmp_path.iterdir())
+
+
+def test_kenlm_knows_every_word_of_the_training_text(tmp_path):
+    kenlm = pytest.importorskip("kenlm")
+    line = "\u095b\u0930\u093e \ufa19 cafe\u0301"
+    jaxlm.HPYLM(2).fit([line.split(), ["<UNK>", "a"]], sweeps=1).export(tmp_path / "model.arpa")
+    assert [oov for _, _, oov in kenlm.Model(str(tmp_path / "model.arpa")).full_scores(line)] == [False] * 4

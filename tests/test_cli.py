@@ -1,5 +1,6 @@
 """The commands."""
 
+import csv
 import io
 import json
 import os
@@ -11,6 +12,7 @@ import sys
 import termios
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -58,7 +60,7 @@ def test_score_rows_agree_with_the_library(cli, request, name):
         table = pd.read_csv(io.StringIO(cli("score", f"{name}.jaxlm", "odd.txt", option)), sep="\t")
         expected = pd.DataFrame(columns).astype({"unseen": int})
         pd.testing.assert_frame_equal(table, expected, check_dtype=False, atol=1e-6)
-    assert table["tokens"].tolist() == [4, 0, 3, 0]
+    assert table["tokens"].tolist() == [4, 1, 3, 1]
 
 
 def test_only_unseen_words_give_valid_json(cli):
@@ -120,6 +122,8 @@ def test_the_report_is_self_contained_and_escapes_words(cli):
         ("train train.txt -o plain.jaxlm --sweeps 5 --burn-in 3 --samples 3", "--samples"),
         ("train train.txt -o plain.jaxlm --discount 0.5,1,0.5", "discount"),
         ("train train.txt -o plain.jaxlm --discount 0.5,0.5", "3 values"),
+        ("train train.txt -o plain.jaxlm --vocab-size 3", "--vocab-size 3 is"),
+        ("train train.txt -o plain.jaxlm --counts", "line 1: the count"),
         ("train train.txt -o plain.jaxlm --encoding hex", "--encoding"),
         ("train train.txt -o plain.jaxlm --alpha 1", "--latent"),
         ("train train.txt -o plain.jaxlm --latent --alpha nan", "--alpha"),
@@ -191,3 +195,63 @@ def test_the_demo_shows_both_models(cli):
     plain, latent = map(float, re.findall(r"held-out perplexity ([\d.]+)", shown))
     assert latent < plain
     assert "discount" in shown and "stands for" in shown
+
+
+@pytest.mark.parametrize(
+    "listed",
+    [
+        "the cat\nsees\n",
+        "<eps> 0\nthe 1\ncat 2\nsees 3\n#0 4\n",
+        "word\tcount\nthe\t9\ncat\t3\nsees\t1\n",
+        "  9 the\n  3 cat\n  1 sees\n",
+    ],
+)
+def test_a_word_list_gives_its_words_alone(cli, listed):
+    Path("words").write_text(listed)
+    cli("train", "train.txt", "--vocab", "words", "-o", "new", "--sweeps", 1)
+    assert jaxlm.load("new").words[3:] == ["cat", "sees", "the"]
+
+
+def test_a_word_list_that_matches_nothing_is_refused(cli):
+    Path("words").write_text("word,count\nthe,9\n")
+    assert "no word of the --vocab," in cli("train", "train.txt", "--vocab", "words", "-o", "new", fails=True)
+
+
+def test_ids_reach_the_rows(cli):
+    Path("ids.txt").write_text('u"1 the cat\nu2\n')
+    assert "pass --ids," in cli("score", "plain.jaxlm", "ids.txt", fails=True)
+    table = pd.read_csv(io.StringIO(cli("score", "plain.jaxlm", "ids.txt", "--ids", "--sentences")), sep="\t")
+    assert (table["id"].tolist(), table["tokens"].tolist()) == (['u"1', "u2"], [3, 1])
+
+
+def test_a_reader_gets_every_row_of_every_table(cli):
+    Path("quotes.txt").write_text(Path("train.txt").read_text().replace("cat", '"'))
+    cli("train", "quotes.txt", "--latent", "-o", "quotes", "--sweeps", 20, "--chains", 1)
+    model = jaxlm.load("quotes")
+    for command, expected in (
+        (["predict", "quotes", "the"], [[word] for word, _ in model.predict(["the"])]),
+        (["table", "quotes"], [list(pair[:2]) for pair in model.table()]),
+    ):
+        rows = list(csv.reader(io.StringIO(cli(*command)), delimiter="\t"))
+        assert [row[: len(expected[0])] for row in rows] == expected
+        assert any('"' in row for row in rows)
+
+
+def test_a_probability_too_small_to_hold_is_refused(cli):
+    cli("train", "train.txt", "-o", "new", "--discount", 0, "--strength", 1e-300, "--sweeps", 1)
+    Path("odd.txt").write_text("the cat gnu\n")
+    for rows in ([], ["--words"]):
+        assert "larger --strength" in cli("score", "new", "odd.txt", "--json", *rows, fails=True)
+
+
+def test_none_samples_one_depth(cli):
+    cli("train", "train.txt", "-o", "new", "--order", 2, "--discount", "0,none", "--sweeps", 4)
+    root, deeper = jaxlm.load("new").trace["discount"][0].T
+    assert not root.any() and len(set(deeper)) == 4
+
+
+def test_inspect_mentions_divergences(cli, sentences):
+    facts, arrays = jaxlm.HPYLM(2).fit(sentences, sweeps=4, hyper="nuts").to_state()
+    jaxlm.HPYLM.from_state(facts, arrays | {"trace/diverged": np.ones((1, 4), bool)}).save("diverged")
+    shown = cli("inspect", "diverged")
+    assert "2 of 2 after burn-in" in shown and "has not converged. After burn-in, 100.0% of NUTS" in shown

@@ -61,3 +61,10 @@ def test_arviz_reads_the_trace_and_agrees():
     assert set(data.posterior.data_vars) == {"discount", "site_d", "seating_log_likelihood"}
     assert data.sample_stats["diverging"].shape == (2, 50)
     np.testing.assert_allclose(arviz.rhat(data)["discount"], diagnose(trace).rhat["discount"])
+
+
+@pytest.mark.parametrize(("every", "verdict"), [(1, NOT_CONVERGED), (20, NOT_CONVERGED), (500, CONVERGED)])
+def test_frequent_divergences_mean_not_converged(every, verdict):
+    diverged = np.arange(2000).reshape(2, 1000) % every == 0
+    diagnosis = diagnose({"x": noise(2, 1000) * (every > 1), "diverged": diverged})
+    assert (diagnosis.verdict, diagnosis.divergent) == (verdict, 1 / every)

@@ -46,7 +46,10 @@ def run_example(name, monkeypatch, capsys):
 
 
 def test_the_custom_prior_example(monkeypatch, capsys):
-    assert "perplexity" in run_example("custom_prior.py", monkeypatch, capsys)
+    """A few hyperparameters are settled by so much text, so the two priors predict alike."""
+    printed = run_example("custom_prior.py", monkeypatch, capsys)
+    default, rising = map(float, re.findall(r"perplexity (\S+)", printed))
+    assert 20 < default < 500 and rising == pytest.approx(default, rel=0.05)
 
 
 def test_the_character_base_example_prefers_likely_spellings(monkeypatch, capsys):

@@ -54,6 +54,14 @@ def test_one_value_is_sampled_while_the_other_is_fixed(fixed):
     assert_posterior(run(Gibbs(2, **fixed, slice_strength=False), STATISTICS, 1500), SMALL, **fixed)
 
 
+@pytest.mark.parametrize("sliced", [False, True])
+@pytest.mark.parametrize(
+    "fixed", [{"discount": (0.0, None)}, {"discount": (None, 0.6), "strength": (None, -0.5)}]
+)
+def test_one_depth_is_fixed_while_the_other_is_sampled(fixed, sliced):
+    assert_posterior(run(Gibbs(2, **fixed, slice_strength=sliced), STATISTICS, 1500), SMALL, **fixed)
+
+
 def test_both_values_can_be_fixed_and_the_likelihood_is_reported():
     trace = run(Gibbs(2, (0.0, 0.6), (3.0, -0.5)), STATISTICS, 1, burn_in=1)
     assert (trace["discount"].tolist(), trace["strength"].tolist()) == ([[0.0, 0.6]], [[3.0, -0.5]])

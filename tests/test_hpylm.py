@@ -1,9 +1,12 @@
 """The HPYLM against known values, exact posteriors and the JAX layer."""
 
+import contextlib
 import math
 
 import jax
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pandas as pd
 import pytest
 
@@ -148,8 +151,9 @@ def test_perplexity_counts_ends_and_sets_unseen_words_apart():
     )
     rows = pd.DataFrame(model.score_words([[], ["a", "<unk>", "new"]]))
     assert rows.iloc[2].tolist() == pytest.approx([2, 3, "new", True, logs[2], -logs[2] / math.log(2)])
-    assert model.score_sentences([[], ["a", "<unk>", "new"], []])["log_prob"] == pytest.approx(
-        [0, logs.sum(), 0]
+    empty = math.log(model.prob("</s>", ["<s>"]))
+    assert model.score_sentences([[], ["a", "<unk>", "new"], ["<s>", "</s>"]])["log_prob"] == pytest.approx(
+        [empty, logs.sum(), empty]
     )
     assert model.prob("<s>", ["a"]) == 0
 
@@ -196,3 +200,36 @@ def test_a_negative_fixed_strength_samples_a_discount_above_it(sentences):
 
 def test_a_trace_converts_to_arviz(plain):
     assert plain.to_arviz().posterior["discount"].shape == (2, 10, 3)
+
+
+def test_an_unseen_word_has_its_share_of_a_unigram_model():
+    model = jaxlm.HPYLM(1, vocab_size=10, discount=0, strength=1).fit([["a", "b"]], sweeps=1)
+    assert model.prob("new") == pytest.approx(0.1 / 4)
+
+
+@pytest.mark.parametrize("name", ["plain", "latent"])
+def test_editing_what_a_model_returns_leaves_it_unchanged(request, tmp_path, name):
+    original = request.getfixturevalue(name)
+    original.save(tmp_path / "model")
+    model = jaxlm.load(tmp_path / "model")
+    with pytest.raises(TypeError, match="sorted"):
+        model.words.sort()
+    for array in (*model.trace.values(), *model.draws().values(), *getattr(model, "hyperparameters", ())):
+        array[:] = 7
+    with contextlib.suppress(jaxlm.InputError):
+        model.plain_weight = 7
+    assert_same_model(model, original)
+
+
+def test_each_fit_reads_its_prior_anew(sentences):
+    def prior(contexts):
+        return numpyro.sample("d", dist.Uniform(low, low + 0.1)), 1.0
+
+    for low in (0.1, 0.8):
+        discount = jaxlm.HPYLM(2).fit(sentences[:20], sweeps=4, prior=prior).trace["discount"]
+        assert ((low <= discount) & (discount <= low + 0.1)).all()
+
+
+def test_an_unknown_keyword_is_named():
+    with pytest.raises(jaxlm.InputError, match="iterations"):
+        jaxlm.HPYLM().fit([["a", "b"]], iterations=3)

@@ -10,6 +10,7 @@ from conftest import random_sentences
 from jaxlm.checks import latent_posterior
 from jaxlm.models.chain_latent import SLICE_FLOOR
 from jaxlm.text.encoding import with_boundaries
+from jaxlm_reference.index import index_of, used
 from jaxlm_reference.invariants import check
 from jaxlm_reference.latent.moves import (
     ACCEPTED,
@@ -36,8 +37,13 @@ class Case(NamedTuple):
 
 def shared(order):
     """Repeated words and small strengths make the n-grams around a position share restaurants heavily."""
-    return Case(((3, 3, 3, 4), (3, 4)), (0.2, 0.5, 0.3)[:order], (1.5, -0.2, 0.1)[:order])
+    return Case(
+        ((3, 3, 3, 4), (3, 4)), (0.2, 0.5, 0.3)[:order], (1.5, -0.2, 0.1)[:order]
+    )
 
+
+# At order 5, a sentence long enough that one word takes part in five n-grams of the text.
+FULL_WINDOW = Case(((3, 3, 3, 3, 4),), (0.2, 0.5, 0.3, 0.6, 0.1), (0.3, -0.2, 0.1, -0.4, 0.3))
 
 # Removing customers first to last is a small error, and shows clearly only in a case like this.
 ORDER_OF_REMOVAL_MATTERS = Case(((3, 3), (3,)), (0.1, 0.9, 0.9), (0.1, -0.8, -0.8))
@@ -76,7 +82,7 @@ def assert_exact(draws, case):
 
 # At a floor of 0.9 nearly every candidate is thinned, and at 1e-9 none is: the slice alone prunes.
 @pytest.mark.parametrize("floor", [EVERY_WORD, 1e-9, SLICE_FLOOR, 0.9])
-@pytest.mark.parametrize("case", [shared(1), shared(2), shared(3), ORDER_OF_REMOVAL_MATTERS])
+@pytest.mark.parametrize("case", [shared(1), shared(2), shared(3), FULL_WINDOW, ORDER_OF_REMOVAL_MATTERS])
 def test_a_move_leaves_the_exact_posterior(case, floor):
     state, draws = start(case), []
     scratch = scratch_for(state)
@@ -89,13 +95,13 @@ def test_a_move_leaves_the_exact_posterior(case, floor):
     assert (scratch.outcomes[ACCEPTED] < scratch.outcomes[PROPOSED]) == (state.order > 1)
 
 
-@pytest.mark.parametrize("order", [1, 2, 3])
-def test_the_default_sweep_leaves_the_exact_posterior(order):
-    state, draws = start(shared(order)), []
+@pytest.mark.parametrize("case", [shared(1), shared(2), shared(3), FULL_WINDOW])
+def test_the_default_sweep_leaves_the_exact_posterior(case):
+    state, draws = start(case), []
     for _ in range(8000):
         state, _ = latent_sweep(state, SLICE_FLOOR)
         draws.append(latent_words(state))
-    assert_exact(draws, shared(order))
+    assert_exact(draws, case)
 
 
 def assert_menus_are_filed(side, owner):
@@ -115,7 +121,7 @@ def test_moves_keep_the_seatings_and_menus_sound(order):
     sentences = random_sentences(np.random.default_rng(order), 300, 60)
     text = [[3 + int(word[1:]) for word in sentence] for sentence in sentences]
     state = start(shared(order)._replace(text=text), (np.arange(63) > END) / 61)
-    state.emissions.seating.strength[1] = 1e4  # so that most words change, and the index fills up
+    state.emissions.seating.strength[1] = 1e4  # so that most words change
     for _ in range(3):
         state, _ = latent_sweep(state, SLICE_FLOOR)
     resample_from(state, 0, SLICE_FLOOR, scratch_for(state))
@@ -123,3 +129,28 @@ def test_moves_keep_the_seatings_and_menus_sound(order):
         np.testing.assert_array_equal(check(side.seating), tally(side.dish, side.seating.lookup.size[0]))
         assert_menus_are_filed(side, owner)
     np.testing.assert_array_equal(np.minimum(latent_words(state), 2), np.minimum(state.observed, 2))
+
+
+def with_little_room(side, nodes):
+    index = index_of(used(side.seating.lookup), int(side.seating.lookup.size[0]) + nodes)
+    return side._replace(seating=side.seating._replace(lookup=index))
+
+
+@pytest.mark.parametrize("full", ["transitions", "emissions"])
+def test_a_sweep_that_fills_the_index_leaves_the_exact_posterior(full, monkeypatch):
+    stops = []
+
+    case, draws = shared(3), []
+    state = start(case)
+    monkeypatch.setattr(
+        "jaxlm_reference.latent.moves.resample_from",
+        lambda *given: stops.append(resample_from(*given)) or stops[-1],
+    )
+    for _ in range(8000):
+        nodes = state.order**2 if full == "transitions" else 1
+        state, _ = latent_sweep(
+            state._replace(**{full: with_little_room(getattr(state, full), nodes)}), SLICE_FLOOR
+        )
+        draws.append(latent_words(state))
+    assert np.count_nonzero(np.array(stops) < len(state.observed)) > 800, "the index hardly ever filled"
+    assert_exact(draws, case)

@@ -1,19 +1,21 @@
 """Saving and loading: nothing is lost, and no file can do harm."""
 
 import contextlib
+import gzip
 import json
 import pickle
 import struct
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 import jaxlm
 from conftest import assert_same_model, python
 from jaxlm import InputError
 from jaxlm.files.container import FORMAT_VERSION, read_container, write_container
-from jaxlm_reference.errors import BrokenInvariant
+from jaxlm_reference.invariants import check
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -27,12 +29,25 @@ def test_a_model_comes_back_whole(folder, request, name):
     assert pickle.loads(pickle.dumps(loaded)).prob("cat") == model.prob("cat")
 
 
-def test_loading_maps_the_file_and_saving_over_it_is_safe(folder):
+def test_a_loaded_model_does_not_depend_on_its_file(folder, plain):
     model = jaxlm.load("plain.jaxlm")
-    assert not model.snapshot.dishes.narrow.flags.owndata
-    before = model.perplexity("test.txt")
+    with Path("plain.jaxlm").open("r+b") as file:
+        file.write(bytes(Path("plain.jaxlm").stat().st_size))
+    assert_same_model(model, plain)
+
+
+def test_a_mapped_model_shares_its_file_and_saving_over_it_is_safe(folder, plain):
+    model = jaxlm.load("plain.jaxlm", mmap=True)
+    assert str(folder / "plain.jaxlm") in [region.path for region in psutil.Process().memory_maps()]
     jaxlm.load("latent.jaxlm").save("plain.jaxlm")
-    assert model.perplexity("test.txt") == before
+    assert_same_model(model, plain)
+
+
+def test_a_model_is_compressed_as_its_name_says_and_opens_under_any_name(folder, plain):
+    plain.save("model.gz")
+    assert gzip.decompress(Path("model.gz").read_bytes()) == Path("plain.jaxlm").read_bytes()
+    assert_same_model(jaxlm.load("model.gz"), plain)
+    assert_same_model(jaxlm.load(Path("plain.jaxlm").rename("plain.xz")), plain)
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
@@ -41,7 +56,31 @@ def test_every_format_version_opens(version, kind):
     model = jaxlm.load(FIXTURES / f"{kind}-{version}.jaxlm")
     expected = json.loads((FIXTURES / f"expected-{version}.json").read_text())
     assert model.log_probs([expected["sentence"]]) == pytest.approx(expected[kind], rel=1e-9)
-    assert model.fit_more([["a", "new", "word"]], sweeps=2).prob("word", ["new"]) > 0
+    words, tokens = list(model.words), model.tokens
+    model.fit_more([["a", "new", "word"]] * 30, sweeps=2)
+    assert (model.words, check(model.seating()).sum()) == ([*words, "new", "word"], tokens + 120)
+    assert model.predict(["a", "new"])[0][0] == "word"
+    assert model.distribution(["new"]).sum() == pytest.approx(1)
+
+
+def test_a_model_of_format_1_knows_its_training_text():
+    model, (_, arrays) = jaxlm.load(FIXTURES / "lwlm-1.jaxlm"), read_container(FIXTURES / "lwlm-1.jaxlm")
+    spelt = np.array(model.words)[arrays["latent/text/words"]]
+    tokens, text = model.tokens, np.split(spelt, arrays["latent/text/bounds"][1:-1])
+    assert model.fit_more(text, sweeps=1).tokens == tokens
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [("hpylm", "tables/0"), ("lwlm", "plain/tables/0"), ("lwlm", "latent/0/state/emission_tables")],
+)
+@pytest.mark.parametrize("dish", [-1, 0, 10**6])
+def test_tables_of_a_dish_that_does_not_exist_are_refused(tmp_path, kind, name, dish):
+    facts, arrays = read_container(FIXTURES / f"{kind}-1.jaxlm")
+    arrays[name][0, 0] = dish
+    write_container(tmp_path / "bad", facts, arrays)
+    with pytest.raises(InputError, match="damaged"):
+        jaxlm.load(tmp_path / "bad")
 
 
 def test_truncated_damaged_and_newer_files_are_refused(folder):
@@ -69,7 +108,7 @@ def use_tampered_models(trials):
             arrays[name].flat[rng.integers(arrays[name].size)] = value.astype(arrays[name].dtype)
         write_container("tampered", facts, arrays)
         refused += 1
-        with contextlib.suppress(InputError, BrokenInvariant), np.errstate(all="ignore"):
+        with contextlib.suppress(InputError), np.errstate(all="ignore"):
             model = jaxlm.load("tampered")
             model.log_probs([["the", "cat", "sees", "x"]])
             model.distribution(["the"])

@@ -3,7 +3,6 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import jax
 import numpy as np
@@ -59,6 +58,11 @@ def test_a_fixed_negative_strength_confines_the_discount():
     trace = run(Nuts(2, strength=strength), STATISTICS, 2000)
     assert trace["discount"][:, 0].min() > 0.4
     assert_posterior(trace, SMALL, strength=strength)
+
+
+def test_one_depth_is_fixed_while_the_other_is_sampled():
+    fixed = {"discount": (0.0, None), "strength": (None, -0.4)}
+    assert_posterior(run(Nuts(2, **fixed), STATISTICS, 2000), SMALL, **fixed)
 
 
 def test_both_values_can_be_fixed():
@@ -124,9 +128,7 @@ def test_equal_samplers_share_one_compilation():
     assert advance._cache_size() == compiled > 0
     sampler = Nuts(2, hierarchical_prior, CONTEXTS)
     assert pickle.loads(pickle.dumps(sampler)).kernel(9) is sampler.kernel(9)
-    assert replace(sampler, contexts=replace(CONTEXTS, occurrences=np.ones(3))).kernel(
-        9
-    ) is not sampler.kernel(9)
+    assert Nuts(2, hierarchical_prior, CONTEXTS).kernel(9) is not sampler.kernel(9)
 
 
 RESUME = """

@@ -1,5 +1,6 @@
 """Executors, interruption and further training."""
 
+import copy
 import signal
 import subprocess
 import sys
@@ -8,6 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 from distributed import Client, LocalCluster
 
@@ -72,7 +75,7 @@ def test_resuming_after_every_few_sweeps_gives_the_unbroken_model(
     for text, changed, message in ((sentences[1:], {}, "text"), (sentences, {"seed": 1}, "seed")):
         with pytest.raises(jaxlm.InputError, match=f"changed: {message}"):
             kind(2).fit(text, checkpoint=path, resume=True, **options | changed)
-    with pytest.raises(jaxlm.InputError, match="--resume"):
+    with pytest.raises(jaxlm.InputError, match="`resume=True`"):
         kind(2).fit(sentences, checkpoint=path, **options)
     model.save(tmp_path / "model")
     assert not path.exists()
@@ -125,3 +128,38 @@ def test_further_training_goes_on_from_the_last_state(folder, latent):
     old, new = (np.concatenate(each.latent_words(1)) for each in (latent, model))
     assert (old == new).mean() > 0.9
     assert model.tokens == latent.tokens
+
+
+def test_resuming_knows_a_prior_by_what_it_computes(tmp_path, monkeypatch, sentences):
+    def beta_prior(a):
+        return lambda contexts: (numpyro.sample("d", dist.Beta(a, 2)), 1.0)
+
+    def fit(a):
+        options = {"checkpoint": tmp_path / "checkpoint", "resume": True}
+        return jaxlm.HPYLM(2).fit(sentences[:20], sweeps=2, prior=beta_prior(a), **options)
+
+    monkeypatch.setattr("jaxlm.models.running._LOCAL_SECONDS", 0)
+    monkeypatch.setattr("jaxlm.files.checkpoint.SECONDS_BETWEEN", 0)
+    assert_same_model(fit(2.0), fit(2.0))
+    with pytest.raises(jaxlm.InputError, match="changed: prior"):
+        fit(2.1)
+
+
+@pytest.mark.parametrize("settings", [{"min_count": 2}, {"vocabulary": ["a", "b"]}])
+def test_a_text_is_known_by_its_words_and_not_by_their_ids(settings):
+    first, second = [["a", "x", "a"]], [["a", "y", "a"]]
+    model = jaxlm.HPYLM(2, **settings).fit(first, sweeps=1)
+    texts = (first, second, [["x", "x", "x"]], first, second)
+    assert [model.fit_more(text, sweeps=1).tokens for text in texts] == [4, 8, 12, 12, 12]
+
+
+@pytest.mark.parametrize("method", ["fit", "fit_more"])
+def test_a_failed_fit_leaves_the_model_as_it_was(latent, monkeypatch, method):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    model, text = copy.copy(latent), [["some", "new", "words"]]
+    monkeypatch.setattr("jaxlm.models.lwlm.best_weight", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        getattr(model, method)(text, sweeps=2, valid=text)
+    assert_same_model(model, latent)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from conftest import python
-from jaxlm import Franchise, Uniform
+from jaxlm import Franchise, InputError, Uniform
 from jaxlm.checks import ExactPosterior
 from jaxlm_reference import events, seating
 from jaxlm_reference.errors import BrokenInvariant
@@ -174,3 +174,68 @@ def test_the_same_source_gives_the_same_result_interpreted(capsys):
     env = {"NUMBA_DISABLE_JIT": "1"}
     interpreted = python("-W", "error::RuntimeWarning", "-c", INTERPRETED, env=env, cwd=Path(__file__).parent)
     assert interpreted.stdout == capsys.readouterr().out, interpreted.stderr
+
+
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        lambda: Franchise(0.5, 1.0, Uniform(4)),
+        lambda: Franchise([0.5, 0.5], [1.0] * 3, Uniform(4)),
+        lambda: Franchise([0.5], [1.0], 0.25),
+        lambda: Franchise([0.5, 0.5], [1.0, 1.0], Uniform(4)).add("cat", "the"),
+    ],
+)
+def test_bad_arguments_are_refused(misuse):
+    with pytest.raises(InputError):
+        misuse()
+
+
+def test_franchises_share_a_stream_only_if_they_share_a_seed():
+    def tables(**seed):
+        franchise = Franchise([0.5], [1.0], Uniform(2), **seed)
+        for _ in range(500):
+            franchise.add("a")
+        return franchise.tables("a")
+
+    assert tables() != tables() != tables(seed=0) == tables(seed=0)
+
+
+def ids(*words):
+    return np.array(words, np.int32)
+
+
+def test_only_a_customer_that_was_added_can_be_removed():
+    state = Franchise([0.5, 0.5], [1.0, 1.0], Uniform(4)).reserve(9, words=4)
+    events.add(state, ids(1), 2, 0.25)
+    seating.begin(state)
+    events.add(state, ids(), 2, 0.25)
+    seating.rollback(state)
+    with pytest.raises(KeyError):
+        events.remove(state, ids(), 2)
+    assert check(state).tolist() == state.added[: state.lookup.size[0]].tolist()
+
+
+def test_a_restaurant_of_its_own_allows_no_longer_context():
+    franchise = Franchise([0.5, 0.5], [1.0, 1.0], Uniform(4))
+    franchise.own_group([1], 0.5, 1.0)
+    with pytest.raises(InputError, match="order - 1"):
+        events.add(franchise.reserve(9, words=4), ids(1, 1), 2, 0.25)
+
+
+@pytest.mark.parametrize("full", ["journal", "tables", "index"])
+@pytest.mark.parametrize("seed", range(5))
+def test_running_out_of_room_changes_nothing(full, seed):
+    rng = np.random.default_rng(seed)
+    state = Franchise([0.5] * 3, [9.0] * 3, Uniform(40), seed).reserve(5000, words=40)
+    if full == "journal":
+        state = state._replace(journal=state.journal[: 20 + seed])
+        seating.begin(state)
+    elif full == "tables":
+        state = state._replace(bins=state.bins[: 5 + seed])
+    else:
+        state = Franchise([0.5] * 3, [9.0] * 3, Uniform(40), seed).reserve(1, words=40)
+    with pytest.raises(MemoryError, match=full):
+        for _ in range(5000):
+            before = state.dishes.copy(), check(state).sum()
+            events.add(state, ids(*rng.integers(40, size=2)), int(rng.integers(40)), 1 / 40)
+    assert (state.dishes == before[0]).all() and check(state).sum() == before[1] == state.added.sum()

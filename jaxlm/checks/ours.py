@@ -92,6 +92,7 @@ class OurHPYLM(Sampler):
             depths(trie.levels[:-1]),
         )
         chain.seating = empty_seating(trie.lookup, groups, hyper, chain.seating.base, chain.rng, _MOST_ADDED)
+        chain.seating = chain.seating._replace(added=np.zeros(len(trie.lookup.grams), np.int32))
         self._added = []
 
     def add(self, context: Context, word: int) -> None:

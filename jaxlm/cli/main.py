@@ -2,12 +2,17 @@
 
 import contextlib
 import gc
+import glob
 import importlib
 import io
 import os
+import re
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 import platformdirs
 
@@ -17,14 +22,43 @@ from jaxlm.errors import InputError
 from jaxlm_reference.errors import BrokenInvariant
 
 _INTERRUPTED = 130
+_FLAGS = {"vocabulary": "vocab"}
 
 
-def _own_the_process() -> None:
+def _cache_compiled_code() -> None:
+    """A cache is only a convenience: an entry that JAX cannot read is deleted, so that it is written anew."""
     with contextlib.suppress(OSError):  # with nowhere to write, JAX just compiles each time
         cache = platformdirs.user_cache_path("jaxlm", ensure_exists=True)
         if os.access(cache, os.W_OK):
             os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
-            os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    show = warnings.showwarning
+
+    def hear(message: Warning | str, *details: Any, **named: Any) -> None:
+        if not (
+            failed := re.match(r"Error \w+ persistent compilation cache entry for '(.+?)'", str(message))
+        ):
+            return show(message, *details, **named)
+        with contextlib.suppress(OSError):
+            for entry in Path(os.environ["JAX_COMPILATION_CACHE_DIR"]).glob(f"{glob.escape(failed[1])}-*"):
+                entry.unlink()
+
+    warnings.showwarning = hear
+
+
+def _with_flags(message: str) -> str:
+    """The library names a keyword, as `min_count` or `chars=True`, and the command has a flag for it."""
+
+    def flag(keyword: re.Match[str]) -> str:
+        name, value = _FLAGS.get(keyword[1], keyword[1]), keyword[2]
+        return f"--{name.replace('_', '-')}" + (f" {value}" if value and value != "True" else "")
+
+    return re.sub(r"`([a-z_]+)(?:=(\w+))?`", flag, message)
+
+
+def _own_the_process() -> None:
+    _cache_compiled_code()
+    os.environ["JAX_PLATFORMS"] = "cpu"  # merely starting a GPU's driver takes some of its memory
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     gc.set_threshold(100_000)  # collections are a fifth of the time that importing Numba and JAX takes
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -37,10 +71,10 @@ def run(arguments: Sequence[str] | None = None) -> int:
         options = build_parser().parse_args(arguments)
         module, function = options.run
         return int(getattr(importlib.import_module(f"jaxlm.cli.{module}"), function)(options) or 0)
-    except InputError as error:
-        tell(f"jaxlm: {error}")
     except BrokenInvariant as error:
         tell(f"jaxlm: the model is damaged: {error}")
+    except InputError as error:
+        tell(f"jaxlm: {_with_flags(str(error))}")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
         return 0

@@ -1,8 +1,11 @@
 """Results go to standard output, and everything else to standard error."""
 
+import csv
+import io
 import sys
 import unicodedata
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import TextIO
 
 # A terminal would obey these, so there they are spelt out.
@@ -18,6 +21,15 @@ def _write(stream: TextIO, lines: Iterable[str]) -> None:
 
 def emit(lines: Iterable[str]) -> None:
     _write(sys.stdout, lines)
+
+
+def emit_table(rows: Iterable[Sequence[object]]) -> None:
+    """As TSV. A cell that holds a quotation mark is quoted, or a reader would swallow the rows after it."""
+    rows = iter(rows)
+    while block := list(islice(rows, 4096)):
+        text = io.StringIO()
+        csv.writer(text, delimiter="\t", lineterminator="\n").writerows(block)
+        emit([text.getvalue().removesuffix("\n")])
 
 
 def tell(message: str) -> None:

@@ -11,8 +11,8 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message} (see {self.prog} --help)")
 
 
-def numbers(text: str) -> list[float]:
-    return [float(value) for value in text.split(",")]
+def numbers(text: str) -> list[float | None]:
+    return [None if value.strip().lower() == "none" else float(value) for value in text.split(",")]
 
 
 def _count(parser: Any, option: str, default: int | None, explanation: str) -> None:
@@ -27,10 +27,14 @@ def _flag(parser: Any, option: str, explanation: str) -> None:
 def _text(parser: Any, nargs: str) -> None:
     parser.add_argument("text", nargs=nargs, metavar="TEXT", help="one sentence a line; - is standard input")
     parser.add_argument("--encoding", default="utf-8", metavar="E", help="of text with no byte-order mark")
+    _flag(parser, "--ids", "each line begins with an id")
+    _flag(parser, "--counts", "each line ends with the number of times that it occurs")
 
 
 def _output(parser: Any, name: str, required: bool = True) -> None:
-    parser.add_argument("-o", "--output", required=required, metavar=name, help="the file to write")
+    parser.add_argument(
+        "-o", "--output", required=required, metavar=name, help="the file to write; - is standard output"
+    )
 
 
 def _train(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +47,9 @@ def _train(parser: argparse.ArgumentParser) -> None:
     _count(model, "--vocab-size", None, "the world holds N types, each with base mass 1/N")
     model.add_argument("--vocab", metavar="FILE", help="a word list; other words become <unk>")
     _count(model, "--min-count", None, "rarer words become <unk>")
-    model.add_argument("--discount", type=numbers, metavar="D,...", help="hold these fixed, root first")
+    model.add_argument(
+        "--discount", type=numbers, metavar="D,...", help="hold these fixed, root first; none samples one"
+    )
     model.add_argument(
         "--strength", type=numbers, metavar="T,...", help="likewise; if negative, --strength=T,..."
     )

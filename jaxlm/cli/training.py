@@ -2,6 +2,7 @@
 
 import time
 from argparse import Namespace
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,8 @@ from typing import Any
 from jaxlm.api import HPYLM, LWLM, load
 from jaxlm.cli.output import tell
 from jaxlm.errors import InputError
-from jaxlm.files.writing import require_writable
-from jaxlm.text.reading import read_lines
+from jaxlm.files.writing import claimed, is_stream
+from jaxlm.text.sources import Layout, read_word_list
 
 _MODEL_OPTIONS = ("order", "chars", "ngrams", "vocab_size", "min_count", "discount", "strength", "alpha")
 _RUN_OPTIONS = (
@@ -22,16 +23,9 @@ _RUN_OPTIONS = (
     "hyper",
     "move",
     "valid",
-    "encoding",
     "resume",
+    *Layout._fields,
 )
-
-
-def _word_list(options: Namespace) -> list[str]:
-    words = [word for line in read_lines(options.vocab, options.encoding) for word in line.split()]
-    if not words:
-        raise InputError(f"the word list {options.vocab} is empty")
-    return [*words, " "] if options.chars else words
 
 
 def _new_model(options: Namespace, given: dict[str, Any]) -> HPYLM | LWLM:
@@ -41,7 +35,9 @@ def _new_model(options: Namespace, given: dict[str, Any]) -> HPYLM | LWLM:
         raise InputError("--latent cannot go with --ngrams or --vocab-size")
     if "alpha" in given and not options.latent:
         raise InputError("--alpha is for a --latent model")
-    vocabulary = _word_list(options) if options.vocab else None
+    vocabulary = (
+        [*read_word_list(options.vocab, options.encoding), *[" "] * options.chars] if options.vocab else None
+    )
     return LWLM(**given, vocabulary=vocabulary) if options.latent else HPYLM(**given, vocabulary=vocabulary)
 
 
@@ -57,14 +53,18 @@ def _earlier_model(options: Namespace, given: dict[str, Any]) -> HPYLM | LWLM:
 
 
 def train(options: Namespace) -> None:
-    began, checkpoint = time.monotonic(), f"{options.output}.checkpoint"
+    checkpoint = None if is_stream(options.output) else f"{options.output}.checkpoint"
     inputs = [path for path in (*options.text, options.valid, options.vocab, options.earlier) if path]
-    require_writable(options.output, inputs)
-    require_writable(checkpoint, inputs)
+    with claimed(options.output, inputs), claimed(checkpoint, inputs) if checkpoint else nullcontext():
+        _train(options, checkpoint)
+
+
+def _train(options: Namespace, checkpoint: str | None) -> None:
+    began = time.monotonic()
     values = {name: getattr(options, name) for name in _MODEL_OPTIONS}
     given = {name: value for name, value in values.items() if value is not None and value is not False}
     model = _earlier_model(options, given) if options.earlier else _new_model(options, given)
-    if options.resume and not Path(checkpoint).exists():
+    if options.resume and checkpoint and not Path(checkpoint).exists():
         tell(f"There is no {checkpoint}, so training starts from the beginning.")
     run = {name: getattr(options, name) for name in _RUN_OPTIONS} | {
         "checkpoint": checkpoint,
@@ -81,7 +81,8 @@ def train(options: Namespace) -> None:
             model.fit(files, **run)
         model.save(options.output)
     except KeyboardInterrupt:
-        tell("To go on, run the same command with --resume.")
+        if checkpoint:
+            tell("To go on, run the same command with --resume.")
         raise
     accepted = f", acceptance rate {model.acceptance_rate:.4f}" if isinstance(model, LWLM) else ""
     size = f"{model.tokens:,} tokens, {len(model.words) - 1:,} types"

@@ -2,26 +2,29 @@
 
 import json
 from argparse import Namespace
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterable
+from contextlib import nullcontext
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from jaxlm.api import HPYLM, LWLM, load
-from jaxlm.cli.output import aligned, emit
+from jaxlm.cli.output import aligned, emit, emit_table
 from jaxlm.errors import InputError
-from jaxlm.files.writing import replacing, require_writable
+from jaxlm.files.writing import claimed, replacing
 from jaxlm.limits import require_integer
 from jaxlm.models import summary
-from jaxlm.models.arrays import Arrays
-from jaxlm.models.latent_views import DecodedWord, Pair
+from jaxlm.models.latent_views import DecodedWord
 from jaxlm.text.encoding import Text
-from jaxlm.text.reading import name_of
+from jaxlm.text.reading import STANDARD_STREAM, name_of
 from jaxlm.text.vocabulary import shown
+from jaxlm_reference.records import Array
 
 
 def _text(model: HPYLM | LWLM, options: Namespace) -> Text:
-    text = model.encode([Path(path) for path in options.text], options.encoding)
+    text = model.encode(
+        [Path(path) for path in options.text], options.encoding, ids=options.ids, counts=options.counts
+    )
     if not text.line_count:
         raise InputError(f"{' and '.join(map(name_of, options.text))}: the text is empty")
     return text
@@ -38,16 +41,10 @@ def _as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, allow_nan=False)
 
 
-def _quoted(token: str) -> str:
-    """A bare quotation mark would make a data frame's reader swallow the rows after it."""
-    return '"' + token.replace('"', '""') + '"' if '"' in token else shown(token)
-
-
-def _tsv(columns: Arrays) -> Iterator[str]:
-    yield "\t".join(columns)
-    row = "\t".join({"f": "%.6f", "O": "%s"}.get(column.dtype.kind, "%d") for column in columns.values())
-    cells = [map(_quoted, column) if name == "token" else column.tolist() for name, column in columns.items()]
-    yield from map(row.__mod__, zip(*cells, strict=True))
+def _cells(column: Array) -> Iterable[object]:
+    if column.dtype.kind == "O":
+        return map(shown, column.tolist())
+    return map("%.6f".__mod__, column.tolist()) if column.dtype.kind == "f" else column.astype(int).tolist()
 
 
 def perplexity_rows(result: dict[str, Any]) -> list[str]:
@@ -70,17 +67,16 @@ def score(options: Namespace) -> None:
         emit([_as_json(result)] if options.json else perplexity_rows(result))
         return
     columns = model.score_words(text) if options.words else model.score_sentences(text)
-    emit(
-        [_as_json({name: column.tolist() for name, column in columns.items()})]
-        if options.json
-        else _tsv(columns)
-    )
+    if options.json:
+        emit([_as_json({name: column.tolist() for name, column in columns.items()})])
+    else:
+        emit_table(chain([list(columns)], zip(*map(_cells, columns.values()), strict=True)))
 
 
 def predict(options: Namespace) -> None:
     model = load(options.model)
     best = model.predict(model.vocabulary.split_context(options.context), options.top)
-    emit(f"{shown(word)}\t{probability:.6g}" for word, probability in best)
+    emit_table((shown(word), f"{probability:.6g}") for word, probability in best)
 
 
 def generate(options: Namespace) -> None:
@@ -125,35 +121,33 @@ def _decoded_object(decoded: DecodedWord) -> dict[str, Any]:
 
 
 def decode(options: Namespace) -> None:
-    if options.output:
-        require_writable(options.output, [options.model, *options.text])
-    model = _latent_model(options.model)
-    chosen = {name: getattr(options, name) for name in ("top", "burn_in", "samples", "seed", "chain")}
-    sentences = model.decode_all(_text(model, options), **chosen)
-    if options.json:
-        lines = [_as_json([list(map(_decoded_object, sentence)) for sentence in sentences])]
-    else:
-        lines = [line for sentence in sentences if sentence for line in (*map(decoded_row, sentence), "")]
-    if options.output:
-        with replacing(options.output) as file:
-            file.writelines(f"{line}\n".encode() for line in lines)
-    else:
-        emit(lines)
-
-
-def pair_row(pair: Pair) -> str:
-    return f"{shown(pair.latent)}\t{shown(pair.observed)}\t{pair.probability:.4f}\t{pair.tokens}"
+    with claimed(options.output, [options.model, *options.text]) if options.output else nullcontext():
+        model = _latent_model(options.model)
+        chosen = {name: getattr(options, name) for name in ("top", "burn_in", "samples", "seed", "chain")}
+        sentences = model.decode_all(_text(model, options), **chosen)
+        if options.json:
+            lines = [_as_json([list(map(_decoded_object, sentence)) for sentence in sentences])]
+        else:
+            lines = [line for sentence in sentences if sentence for line in (*map(decoded_row, sentence), "")]
+        if options.output in (None, STANDARD_STREAM):
+            emit(lines)
+        else:
+            with replacing(options.output) as file:
+                file.writelines(f"{line}\n".encode() for line in lines)
 
 
 def table(options: Namespace) -> None:
-    emit(map(pair_row, _latent_model(options.model).table(options.top, options.word, options.chain)))
+    pairs = _latent_model(options.model).table(options.top, options.word, options.chain)
+    emit_table((shown(p.latent), shown(p.observed), f"{p.probability:.4f}", p.tokens) for p in pairs)
 
 
 def export(options: Namespace) -> None:
-    require_writable(options.output, [options.model])
-    load(options.model).export(options.output, prune=options.prune, words=options.words, seed=options.seed)
+    with claimed(options.output, [options.model]):
+        load(options.model).export(
+            options.output, prune=options.prune, words=options.words, seed=options.seed
+        )
 
 
 def report(options: Namespace) -> None:
-    require_writable(options.output, [options.model])
-    load(options.model).report(options.output)
+    with claimed(options.output, [options.model]):
+        load(options.model).report(options.output)

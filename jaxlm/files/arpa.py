@@ -1,16 +1,14 @@
 """Export in the ARPA back-off format."""
 
-import gzip
 import math
-from collections.abc import Iterator
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxlm.errors import InputError
-from jaxlm.files.writing import replacing, require_writable
+from jaxlm.files.writing import replacing
 from jaxlm.models.backoff import BackoffModel, backoff_model, pruned
 from jaxlm.models.base import LanguageModel
 from jaxlm.text.reading import FilePath
@@ -77,7 +75,7 @@ def _write_rows(model: BackoffModel, spellings: _Spellings, start: int, stop: in
     return at
 
 
-def _sections(model: BackoffModel, words: list[str]) -> Iterator[bytes | memoryview]:
+def _sections(model: BackoffModel, words: Sequence[str]) -> Iterator[bytes | memoryview]:
     text = np.frombuffer("".join(f"{shown(word)} " for word in words).encode(), np.uint8).copy()
     spellings = _Spellings(text, np.append(0, np.flatnonzero(text == ord(" ")) + 1))
     levels = list(pairwise(model.trie.levels[1:].tolist()))
@@ -98,10 +96,10 @@ def _sections(model: BackoffModel, words: list[str]) -> Iterator[bytes | memoryv
 
 def _require_expressible(vocabulary: Vocabulary) -> None:
     if vocabulary.ngrams:
-        raise InputError("ARPA cannot hold an --ngrams model, which has no sentence boundaries")
+        raise InputError("ARPA cannot hold a model with `ngrams=True`, which has no sentence boundaries")
     if vocabulary.words_outside:
         raise InputError(
-            "ARPA cannot hold a --vocab-size model, whose unseen words each have their own share"
+            "ARPA cannot hold a model with a `vocab_size`, whose unseen words each have their own share"
         )
     for word in vocabulary.words:
         if word == "<UNK>" or "\0" in word:
@@ -111,12 +109,7 @@ def _require_expressible(vocabulary: Vocabulary) -> None:
 def export(model: LanguageModel, path: FilePath, prune: float, words: int | None, seed: int) -> None:
     _require_expressible(model.vocabulary)
     if not 0 <= prune < math.inf:
-        raise InputError(f"--prune must be 0 or a positive number, not {prune}")
-    require_writable(path)
-    backoff = backoff_model(model.ngram_snapshot(words, seed))
+        raise InputError(f"`prune` must be 0 or a positive number, not {prune}")
     with replacing(path) as file:
-        compressed = (
-            gzip.GzipFile("", "wb", 1, file, mtime=0) if str(path).endswith(".gz") else nullcontext(file)
-        )
-        with compressed as out:
-            out.writelines(_sections(pruned(backoff, prune) if prune else backoff, model.words))
+        backoff = backoff_model(model.ngram_snapshot(words, seed))
+        file.writelines(_sections(pruned(backoff, prune) if prune else backoff, model.words))

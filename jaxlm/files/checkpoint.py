@@ -7,7 +7,6 @@ from typing import Any
 
 from jaxlm.errors import InputError
 from jaxlm.files.container import as_json, read_container, write_container
-from jaxlm.files.writing import require_writable
 from jaxlm.models.arrays import Arrays
 from jaxlm.text.reading import FilePath
 
@@ -18,9 +17,8 @@ _WORK_PER_WRITE = 20  # a large checkpoint is written less often, so that it tak
 class FileCheckpoint:
     def __init__(self, path: FilePath, resume: bool) -> None:
         self.path = Path(path)
-        require_writable(path)
         if self.path.exists() and not resume:
-            raise InputError(f"{path} holds an unfinished run: go on with --resume, or delete it")
+            raise InputError(f"{path} holds an unfinished run: go on with `resume=True`, or delete it")
 
     def load(self, fingerprint: dict[str, Any]) -> Arrays:
         """The saved chains. A run stopped before its first checkpoint has none, and starts again."""
@@ -33,7 +31,7 @@ class FileCheckpoint:
             raise InputError(f"{self.path} is not a checkpoint")
         if changed := [name for name, value in self._fingerprint.items() if facts["run"].get(name) != value]:
             raise InputError(f"cannot resume from {self.path}: these have changed: {', '.join(changed)}")
-        return {name: array.copy() for name, array in arrays.items()}  # the file is about to be replaced
+        return arrays
 
     def due(self) -> bool:
         return time.monotonic() >= self._next

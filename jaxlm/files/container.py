@@ -3,23 +3,24 @@
 import json
 import math
 import mmap
+import os
 import struct
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xxhash
+from xopen import xopen
 
 from jaxlm.errors import InputError
 from jaxlm.files.writing import replacing
+from jaxlm.limits import require_memory
 from jaxlm.text.reading import FilePath
-from jaxlm_reference.errors import BrokenInvariant
 from jaxlm_reference.records import Array
 
 MAGIC = b"\x89jaxlm\r\n"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _PREAMBLE = struct.Struct("<8sQQ")  # magic, version, length of the header
 _ALIGNMENT, _CHECKSUM_BYTES = 64, 8
@@ -64,25 +65,35 @@ def refusing_damage(path: FilePath) -> Iterator[None]:
         AttributeError,
         OverflowError,
         RecursionError,
-        BrokenInvariant,
     ) as error:
         raise InputError(f"{path} is damaged: {error}") from None
 
 
-def _mapped(path: FilePath) -> mmap.mmap:
+def _contents(path: FilePath, mapped: bool) -> memoryview:
     try:
-        with Path(path).open("rb") as file:
+        # Opened by number, so that its contents and not its name say whether it is compressed.
+        with (
+            os.fdopen(os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0)), "rb") as raw,
+            xopen(raw, "rb", threads=0) as file,
+        ):
             if file.read(len(MAGIC)) != MAGIC:
                 raise InputError(f"{path} is not a jaxlm model")
-            # Copy-on-write, because Numba would compile every kernel again for read-only arrays.
-            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+            if file is not raw or not raw.seekable():
+                return memoryview(bytearray().join([MAGIC, file.read()]))
+            if mapped:  # copy-on-write, because Numba would compile every kernel again for read-only arrays
+                return memoryview(mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_COPY))
+            require_memory(raw.seek(0, os.SEEK_END), f"loading {path}")
+            raw.seek(0)
+            return np.fromfile(raw, np.uint8).data
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # each decompressor has errors of its own
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def read_container(path: FilePath) -> tuple[dict[str, Any], dict[str, Array]]:
-    """The arrays are views of the memory-mapped file."""
-    data = memoryview(_mapped(path))
+def read_container(path: FilePath, mapped: bool = False) -> tuple[dict[str, Any], dict[str, Array]]:
+    """The arrays are views of the file's contents, or if `mapped` of the file itself."""
+    data = _contents(path, mapped)
     _, version, length = _PREAMBLE.unpack(bytes(data[: _PREAMBLE.size]).ljust(_PREAMBLE.size, b"\0"))
     if version > FORMAT_VERSION:
         raise InputError(

@@ -12,6 +12,7 @@ CONVERGED, NOT_CONVERGED, TOO_SHORT = "converged", "not converged", "too short t
 
 LARGEST_RHAT = 1.05
 SMALLEST_ESS = 100
+MOST_DIVERGENT = 0.01
 FEWEST_DRAWS = 8  # one chain is cut into four, and each piece needs a variance
 
 Trace = Mapping[str, Array]  # each array is (chains, draws, ...)
@@ -23,6 +24,7 @@ class Diagnosis(NamedTuple):
     rhat: dict[str, Array]
     ess: dict[str, Array]
     verdict: str  # CONVERGED, NOT_CONVERGED or TOO_SHORT
+    divergent: float  # the share of NUTS transitions that diverged
 
 
 def diagnose(trace: Trace) -> Diagnosis:
@@ -30,10 +32,15 @@ def diagnose(trace: Trace) -> Diagnosis:
     arrays = {name: values.astype(float) for name, values in _checked(trace).items() if name != "diverged"}
     measured = {name: _rhat_and_ess(values) for name, values in arrays.items()}
     verdicts = {_verdict(arrays[name], *measured[name]) for name in arrays} or {TOO_SHORT}
+    diverged = np.asarray(trace.get("diverged", ()), bool)
+    divergent = float(diverged.sum() / max(diverged.size, 1))
+    if divergent > MOST_DIVERGENT:  # such a chain may not move at all, and so look like a fixed value
+        verdicts.add(NOT_CONVERGED)
     return Diagnosis(
         rhat={name: pair[0] for name, pair in measured.items()},
         ess={name: pair[1] for name, pair in measured.items()},
         verdict=min(verdicts, key=(NOT_CONVERGED, TOO_SHORT, CONVERGED).index),
+        divergent=divergent,
     )
 
 

@@ -1,6 +1,7 @@
 """Teh's auxiliary-variable Gibbs step for each group's discount and strength."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +11,7 @@ import numpy as np
 from jaxlm.errors import InputError
 from jaxlm.maths import auxiliary, slicing, variates
 from jaxlm.maths.likelihood import as_products, log_products, require_groups
-from jaxlm.maths.ranges import Fixed, checked_fixed
+from jaxlm.maths.ranges import Fixed, bounds_a_free_discount, checked_fixed, is_free, with_fixed
 from jaxlm.maths.scope import pinned_settings, seed_words
 from jaxlm_reference.records import Array, Statistics
 
@@ -43,7 +44,7 @@ class Gibbs:
 
     def __post_init__(self) -> None:
         discount, strength = checked_fixed(self.groups, self.discount, self.strength)
-        if discount is None and strength is not None and min(strength) < 0:
+        if bounds_a_free_discount(discount, strength):
             raise InputError(
                 "Gibbs cannot sample the discount under a negative strength: fix both or use NUTS"
             )
@@ -58,8 +59,8 @@ class Gibbs:
     def start(self, statistics: Statistics | None = None, seed: int = 0) -> State:
         """The first state, which does not depend on the statistics."""
         return {
-            "discount": np.array(self.discount or (0.5,) * self.groups),
-            "strength": np.array(self.strength or (1.0,) * self.groups),
+            "discount": with_fixed(np.full(self.groups, 0.5), self.discount),
+            "strength": with_fixed(np.ones(self.groups), self.strength),
             "key": seed_words(seed, 1, np.uint64).reshape(()),
         }
 
@@ -68,16 +69,19 @@ class Gibbs:
         require_groups(statistics, self.groups)
         key, values = state["key"], np.array([state["discount"], state["strength"]], np.float64)
         products = as_products(statistics)
-        if self.discount is None or self.strength is None:
+        if self.settings[1].any():
             key, values = self._draw(key, values, auxiliary.lay_out(statistics), slicing.as_blocks(products))
         fit = log_products(products, values[0], values[1], np)
         return {"discount": values[0], "strength": values[1], "key": key, "log_likelihood": fit}
 
-    @property
-    def settings(self) -> Array:
+    @cached_property
+    def settings(self) -> tuple[Array, Array, Array]:
         """Everything that differs between samplers, as data rather than as compiled-in constants."""
-        free = self.discount is None, self.strength is None
-        return np.array([*self.discount_prior, *self.strength_prior, *free, free[1] and self.slice_strength])
+        free = np.array([is_free(fixed, self.groups) for fixed in (self.discount, self.strength)])
+        return np.array([self.discount_prior, self.strength_prior]), free, free[1] & self.slice_strength
+
+    def prior_digest(self) -> str:
+        return str((self.discount_prior, self.strength_prior))
 
     def _draw(self, key: Any, values: Any, rows: Array, blocks: slicing.Blocks) -> tuple[Array, Array]:
         totals, settings = auxiliary.no_totals(self.groups), self.settings
@@ -103,13 +107,13 @@ class Work(NamedTuple):
 @jax.jit
 def transition(key: Any, totals: Any, values: Any, work: Work, settings: Any) -> tuple[Any, Any, Any]:
     """Add the rows' auxiliary variables to `totals` and, after the last rows, move `values`, (2, groups)."""
-    priors, free, sliced = settings[:4].reshape(2, 2), settings[4:6, None] > 0, settings[6] > 0
-    key, totals = auxiliary.add_rows(key, totals, work.rows, work.used, values)
+    priors, free, sliced = settings
+    key, totals = auxiliary.add_rows(key, totals, work.rows, work.used, jnp.maximum(values, 0))
     key, drawn = _given_totals(key, auxiliary.Totals(*totals), priors)
     values = jnp.where(free & work.last, drawn, values)
     key, values = jax.lax.cond(
-        sliced & work.last,
-        lambda: slicing.move_strength(key, work.blocks, values, priors[1]),
+        sliced.any() & work.last,
+        lambda: slicing.move_strength(key, work.blocks, values, priors[1], sliced),
         lambda: (key, values),
     )
     return key, totals, values

@@ -1,8 +1,9 @@
 """NumPyro's No-U-Turn sampler for discount and strength, as one step between seating sweeps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any
+from uuid import UUID, uuid4
 
 import jax
 import numpy as np
@@ -13,7 +14,7 @@ from jaxlm.maths.likelihood import Products, as_products, log_likelihood, requir
 from jaxlm.maths.posterior import Posterior
 from jaxlm.maths.priors import Contexts, Prior, require_callable
 from jaxlm.maths.ranges import Fixed, checked_fixed
-from jaxlm.maths.scope import as_key, pinned_settings, seed_words
+from jaxlm.maths.scope import as_key, on_cpu, pinned_settings, seed_words
 from jaxlm_reference.records import Array, Statistics
 
 State = dict[str, Array]
@@ -38,6 +39,8 @@ class Nuts:
     contexts: Contexts | None = None
     discount: Fixed = None
     strength: Fixed = None
+    # A prior may read variables that change, so only copies of this very sampler share its compiled code.
+    _token: UUID = field(default_factory=uuid4, init=False)
 
     def __post_init__(self) -> None:
         discount, strength = checked_fixed(self.order, self.discount, self.strength)
@@ -71,11 +74,14 @@ class Nuts:
         return {**chain, "capacity": np.array(capacity), "log_likelihood": fit}
 
     def kernel(self, adapting: int) -> "Kernel":
-        """The compiled functions, shared by all samplers that are equal to this one."""
-        contexts = None if self.prior is None else self.contexts
-        if contexts is None:
-            contexts = _root_only(self.order)
-        return _kernel(Posterior(contexts, self.prior, self.discount, self.strength), adapting)
+        """The compiled functions, which all samplers of the default prior share."""
+        contexts = self.contexts or Contexts.root_only(self.order)
+        identity = self.order if self.prior is None else self._token
+        return _kernel(Posterior(contexts, self.prior, self.discount, self.strength, identity), adapting)
+
+    def prior_digest(self) -> str:
+        with pinned_settings(), on_cpu():
+            return "" if self.prior is None else self.kernel(ADAPTING_TRANSITIONS).posterior.digest()
 
 
 class Kernel:
@@ -145,8 +151,7 @@ class Kernel:
 
 
 _CARRIED = ("position", "key", "transitions")
-_kernel = lru_cache(maxsize=32)(Kernel)
-_root_only = lru_cache(Contexts.root_only)
+_kernel = lru_cache(maxsize=8)(Kernel)
 
 
 def _transitions_due(taken: int, sweep: int, burn_in: int) -> int:

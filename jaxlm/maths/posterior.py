@@ -1,6 +1,7 @@
 """A prior and the seating likelihood, as a density over one unconstrained vector."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -18,7 +19,7 @@ from numpyro.infer.util import constrain_fn, potential_energy
 from jaxlm.errors import InputError
 from jaxlm.maths.likelihood import Products, log_products
 from jaxlm.maths.priors import TRACING, Contexts, PerContext, Prior, per_group
-from jaxlm.maths.ranges import Fixed, in_range
+from jaxlm.maths.ranges import Fixed, in_range, is_free, with_fixed
 from jaxlm.maths.scope import as_key
 from jaxlm_reference.records import Array
 
@@ -30,10 +31,11 @@ _PRIOR_DRAWS = 16
 class Posterior:
     """Its methods need `pinned_settings`. With no prior it is the default one, less the fixed values."""
 
-    contexts: Contexts
-    prior: Prior | None
+    contexts: Contexts = field(compare=False)
+    prior: Prior | None = field(compare=False)
     discount: Fixed
     strength: Fixed
+    identity: Hashable = None  # stands for the first two in comparisons
 
     def potential(self, products: Products, position: jax.Array) -> jax.Array:
         """Minus the log density, up to a constant."""
@@ -65,6 +67,20 @@ class Posterior:
             [np.median(drawn[kept], axis=0) for drawn, kept in zip(positions, usable, strict=True)]
         )
 
+    def digest(self) -> str:
+        """Of what the prior computes at a few fixed points, whatever its name is and whatever it reads."""
+        positions = np.random.default_rng(0).normal(size=(_PRIOR_DRAWS, self.dimension))
+
+        def probe(position: jax.Array) -> jax.Array:
+            values = self.constrain(position)
+            weights = jnp.log(jnp.arange(2.0, self.groups + 2))
+            with TRACING:
+                energy = potential_energy(self._model, (), {}, self._unflatten(position))
+            return jnp.array([energy, weights @ values["discount"], weights @ values["strength"]])
+
+        # Rounded, so that another machine agrees.
+        return " ".join(f"{value:.8g}" for value in np.ravel(jax.jit(jax.vmap(probe))(positions)))
+
     @property
     def dimension(self) -> int:
         return sum(site.size for site in self._shapes[0].values())
@@ -82,7 +98,9 @@ class Posterior:
         proposed = per_group(result, self.contexts)
         depth = self.contexts.depth if isinstance(result, PerContext) else np.arange(self.contexts.order)
         used = [
-            free if fixed is None else np.array(fixed)[depth]
+            free
+            if fixed is None
+            else jnp.where(is_free(fixed, 0)[depth], free, with_fixed(np.zeros(len(fixed)), fixed)[depth])
             for free, fixed in zip(proposed, (self.discount, self.strength), strict=True)
         ]
         return jnp.array([proposed, used])
@@ -91,10 +109,10 @@ class Posterior:
         discount: Any = self.discount
         strength: Any = self.strength
         with numpyro.plate("depth", contexts.order):
-            if discount is None:
-                lowest = 0.0 if strength is None else np.maximum(np.negative(strength), 0.0)
+            if is_free(discount, contexts.order).any():
+                lowest = np.maximum(-with_fixed(np.zeros(contexts.order), strength), 0.0)
                 discount = numpyro.sample("discount", dist.Uniform(lowest, 1.0))
-            if strength is None:
+            if is_free(strength, contexts.order).any():
                 strength = numpyro.sample("strength", dist.Exponential())
         return discount, strength
 

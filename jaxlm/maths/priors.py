@@ -4,11 +4,9 @@ A prior is a function `prior(contexts)`. It returns `(discount, strength)`, each
 each depth, or else `PerContext(discount, strength)` with one value for each context.
 """
 
-import hashlib
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -20,7 +18,7 @@ from numpyro import handlers
 from numpyro.infer import init_to_sample
 
 from jaxlm.errors import InputError
-from jaxlm.maths.scope import as_key, pinned_settings
+from jaxlm.maths.scope import as_key, on_cpu, pinned_settings
 from jaxlm_reference.records import Array
 
 # NumPyro keeps one stack of handlers for the whole process, so only one thread may run a model at a time.
@@ -46,20 +44,6 @@ class Contexts:
 
     def __len__(self) -> int:
         return len(self.depth)
-
-    # Equal contents compare equal, so that a second fit to the same text reuses the compiled sampler.
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Contexts) and self._digest == other._digest
-
-    def __hash__(self) -> int:
-        return hash(self._digest)
-
-    @cached_property
-    def _digest(self) -> bytes:
-        digest = hashlib.sha256(ascii((self.order, list(self.vocabulary))).encode())
-        for column in (self.depth, self.parent, self.words, self.occurrences):
-            digest.update(np.asarray(column, np.int64).tobytes())
-        return digest.digest()
 
 
 class PerContext(NamedTuple):
@@ -109,7 +93,7 @@ def is_per_context(prior: Prior, contexts: Contexts) -> bool:
         returned.append(isinstance(result, PerContext))
 
     require_callable(prior)
-    with TRACING, pinned_settings():
+    with TRACING, pinned_settings(), on_cpu():
         jax.eval_shape(run)
     return returned[0]
 

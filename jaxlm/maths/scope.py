@@ -23,6 +23,17 @@ def pinned_settings() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def on_cpu() -> Iterator[None]:
+    """One chain's step is faster there, and a seed then gives the same model with or without a GPU."""
+    try:
+        device = jax.devices("cpu")[0]
+    except RuntimeError:  # the user's JAX_PLATFORMS rules it out
+        device = None
+    with jax.default_device(device):
+        yield
+
+
 def is_traced(*values: object) -> bool:
     """Whether the call is inside a caller's own `jit`, `grad` or `vmap`, whose precision then rules."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))

@@ -47,8 +47,10 @@ def as_blocks(products: Products) -> Blocks:
     return Blocks(padded.reshape(-1, capacity, _BLOCK), used)
 
 
-def move_strength(key: Array, blocks: Blocks, values: Array, prior: Array) -> tuple[Array, Array]:
-    """Neal's (2003) shrinkage procedure, for all groups side by side. `prior` is a shape and a rate.
+def move_strength(
+    key: Array, blocks: Blocks, values: Array, prior: Array, free: Array
+) -> tuple[Array, Array]:
+    """Neal's (2003) shrinkage procedure, for the `free` groups side by side. `prior` is a shape and a rate.
 
     `values` is (2, groups): discounts, then strengths. Returns the next key and the new values.
     """
@@ -69,7 +71,7 @@ def move_strength(key: Array, blocks: Blocks, values: Array, prior: Array) -> tu
         return _Search(key, search.tries + 1, level, low, high, offset, found)
 
     zero, low = jnp.zeros_like(strength), -_WINDOW * placing
-    search = _Search(key, jnp.zeros((), int), zero, low, low + _WINDOW, zero, zero > 0)
+    search = _Search(key, jnp.zeros((), int), zero, low, low + _WINDOW, zero, ~free)
     search = lax.while_loop(
         lambda search: ~search.found.all() & (search.tries < _MOST_TRIES), attempt, search
     )

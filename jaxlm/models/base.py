@@ -1,9 +1,10 @@
 """What both models offer, given a way to score word ids, to predict one, and to draw sentences."""
 
+import copy
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
@@ -16,13 +17,14 @@ from jaxlm.models.arrays import Arrays, under, within
 from jaxlm.models.scores import Scores, sentence_columns, summary, word_columns
 from jaxlm.models.settings import Schedule, Settings, Training
 from jaxlm.text.corpus import Corpus, read_corpus
-from jaxlm.text.encoding import Sentences, Text, encode, predicted, sources_of
+from jaxlm.text.encoding import Text, encode, predicted
+from jaxlm.text.sources import Layout, Sentences, sources_of
 from jaxlm.text.vocabulary import MARKERS, Vocabulary
 from jaxlm_reference.index import find_all
 from jaxlm_reference.invariants import require, table_sizes
 from jaxlm_reference.ordering import Lines
 from jaxlm_reference.portable import shaped
-from jaxlm_reference.records import Array, Hyperparameters, Statistics
+from jaxlm_reference.records import END, Array, Hyperparameters, Statistics
 from jaxlm_reference.rng import new_rng
 from jaxlm_reference.seating import Seating
 from jaxlm_reference.snapshot import Snapshot
@@ -36,7 +38,7 @@ class LanguageModel(ABC):
     vocabulary: Vocabulary
     digests: list[str]  # of the training files
     schedule: Schedule
-    trace: Arrays
+    _trace: Arrays
     _own_prior: bool
     tokens: int  # predicted in the training text
 
@@ -47,9 +49,8 @@ class LanguageModel(ABC):
         )
         if isinstance(vocabulary, str):
             raise InputError("a vocabulary is a list of words, not a string")
-        listed = [] if vocabulary is None else list(map(self._first_words.spelling, vocabulary))
-        for word in sorted(listed):  # a set's order differs from run to run, and would change the model
-            self._first_words.add(word)
+        if vocabulary is not None:
+            self._first_words = self._first_words.with_listed(vocabulary)
 
     def __repr__(self) -> str:
         state = f"trained on {self.tokens:,} tokens" if hasattr(self, "tokens") else "untrained"
@@ -66,22 +67,32 @@ class LanguageModel(ABC):
             raise AttributeError(f"this {type(self).__name__} has no {name}{untrained}")
 
     @property
-    def words(self) -> list[str]:
+    def words(self) -> Sequence[str]:
         """The word of each id, beginning with `<s>`, `</s>` and `<unk>`."""
         return self.vocabulary.words
 
+    @property
+    def trace(self) -> Arrays:
+        """A copy of what each sweep recorded, each (chains, sweeps, ...)."""
+        return {name: values.copy() for name, values in self._trace.items()}
+
     def fit(self, sentences: Sentences, **options: Any) -> Self:
         """Train afresh on a path, several `Path`s or token lists. `options` are the fields of `Training`."""
-        return self._fit(sentences, self._training(options), further=False)
+        return self._fit_with(sentences, options, further=False)
 
     def fit_more(self, sentences: Sentences | None = None, **options: Any) -> Self:
         """Go on from each chain's last state, adding any text that is new. Earlier samples are dropped."""
-        return self._fit(sentences, self._training(options), further=True)
+        return self._fit_with(sentences, options, further=True)
 
-    def _training(self, options: dict[str, Any]) -> Training:
-        return Training(**options)
+    def _fit_with(self, sentences: Sentences | None, options: dict[str, Any], further: bool) -> Self:
+        if unknown := options.keys() - {field.name for field in fields(Training)}:
+            raise InputError(f"fit has no keyword {min(unknown)}")
+        trained = copy.copy(self)  # so that a run that fails, at whatever point, leaves this object as it was
+        trained._train(sentences, Training(**options), further)
+        self.__dict__ = trained.__dict__
+        return self
 
-    def _fit(self, sentences: Sentences | None, training: Training, further: bool) -> Self:
+    def _train(self, sentences: Sentences | None, training: Training, further: bool) -> None:
         if sentences is None and not further:
             raise InputError("there is no text to train on")
         if further and self._own_prior and training.prior is None:
@@ -94,10 +105,11 @@ class LanguageModel(ABC):
         corpus = read_corpus(
             sentences,
             known,
+            training.layout,
+            order=self.order,
             closed=self.settings.closed,
             min_count=self.settings.min_count,
-            encoding=training.encoding,
-            skip=digests,
+            held=digests,
         )
         tokens += int(np.count_nonzero(predicted(corpus.lines, self.settings.ngrams)))
         require_integer("the number of tokens", tokens, 1, MAX_TOKENS)
@@ -106,20 +118,20 @@ class LanguageModel(ABC):
             "text": [digests, vocabulary.digest()],
             "starting model": self.trace["log_joint"][:, -1].tolist() if further else None,
             "kind of model": type(self).__name__,
-            "prior": getattr(training.prior, "__qualname__", type(training.prior).__name__),
             "hyper": training.hyper or "gibbs",
             "move": training.move,
         }
         finish = self._prepare(corpus, training, schedule, further)
         del corpus  # the HPYLM needs only its counts from here on
-        self.trace = finish(fingerprint | asdict(self.settings) | asdict(schedule))
+        self._trace = finish(fingerprint | asdict(self.settings) | asdict(schedule))
         self.vocabulary, self.tokens, self.digests, self.schedule = vocabulary, tokens, digests, schedule
         self._own_prior = training.prior is not None
-        return self
 
-    def encode(self, sentences: Sentences, encoding: str = "utf-8") -> Text:
+    def encode(
+        self, sentences: Sentences, encoding: str = "utf-8", *, ids: bool = False, counts: bool = False
+    ) -> Text:
         """Word ids, which every scoring method takes in place of sentences."""
-        return encode(sources_of(sentences, self.vocabulary, encoding), self.vocabulary)
+        return encode(sources_of(sentences, self.vocabulary, Layout(encoding, ids, counts)), self.vocabulary)
 
     def _as_text(self, sentences: Sentences | Text) -> Text:
         if not isinstance(sentences, Text):
@@ -131,7 +143,12 @@ class LanguageModel(ABC):
     def _scored(self, sentences: Sentences | Text) -> Scores:
         text = self._as_text(sentences)
         mask = predicted(text.lines, self.settings.ngrams)
-        return Scores(text, mask, np.log(self._probabilities(text.lines)[mask]))
+        probabilities = self._probabilities(text.lines)[mask]
+        if not probabilities.min(initial=1.0) >= np.finfo(float).tiny:
+            raise InputError(
+                "a probability is under 1e-308, too small to hold: train with a larger `strength`"
+            )
+        return Scores(text, mask, np.log(probabilities))
 
     def log_probs(self, sentences: Sentences | Text) -> Array:
         """The natural log probability of each predicted token, `</s>` included, in one flat array."""
@@ -143,7 +160,7 @@ class LanguageModel(ABC):
 
     def score_sentences(self, sentences: Sentences | Text) -> Arrays:
         """Columns line, tokens, unseen, log_prob and surprisal, a row for each line, blank ones included."""
-        return sentence_columns(self._scored(sentences))
+        return sentence_columns(self._scored(sentences), lambda: self.prob(MARKERS[END], MARKERS[:1]))
 
     def evaluate(self, sentences: Sentences | Text) -> dict[str, Any]:
         """perplexity (of seen words, or None without any), perplexity_with_oov, tokens and oov."""
@@ -169,7 +186,7 @@ class LanguageModel(ABC):
 
     def predict(self, context: Sequence[str] = (), top: int = 10) -> list[tuple[str, float]]:
         """The most probable next words, with their probabilities."""
-        require_integer("--top", top, 1)
+        require_integer("`top`", top, 1)
         probabilities = self.distribution(context)
         top = min(top, len(probabilities) - 1)  # all but <s>
         contenders = np.flatnonzero(probabilities >= np.partition(probabilities, -top)[-top])
@@ -178,10 +195,10 @@ class LanguageModel(ABC):
 
     def generate(self, count: int = 1, max_length: int = 200, seed: int | None = None) -> list[list[str]]:
         """Sentences, without their boundaries, each cut off at `max_length` words."""
-        require_integer("--count", count, 0)
-        require_integer("--max-length", max_length, 1, 10**8)
+        require_integer("`count`", count, 0)
+        require_integer("`max_length`", max_length, 1, 10**8)
         seed = secrets.randbits(64) if seed is None else seed
-        require_integer("--seed", seed, 0)
+        require_integer("`seed`", seed, 0)
         require_memory(100 * count, f"generating {count:,} sentences")
         spelt = np.array(self.words, object)
         ids, lengths = self.draw(new_rng(seed), count, max_length)
@@ -232,7 +249,7 @@ class LanguageModel(ABC):
     def _prepare(
         self, corpus: Corpus, training: Training, schedule: Schedule, further: bool
     ) -> Callable[[dict[str, Any]], Arrays]:
-        """Returns the run itself: from fingerprint to trace. Only a run that succeeds changes the model."""
+        """Returns the run itself: from fingerprint to trace."""
 
     @abstractmethod
     def _probabilities(self, lines: Lines) -> Array: ...
@@ -265,11 +282,11 @@ class LanguageModel(ABC):
         model.vocabulary = replace(model._first_words, words=words)
         if settings.closed:
             model._first_words = model.vocabulary
-        require(tuple(words[:3]) == MARKERS and len(model.vocabulary.ids) == len(words), "bad vocabulary")
+        require(tuple(words[:3]) == MARKERS and len(set(words)) == len(words), "bad vocabulary")
         model.schedule = Training(**facts["schedule"]).schedule(1, 1)
         model.tokens, model.digests = int(facts["tokens"]), list(facts["digests"])
         model._own_prior = bool(facts["own_prior"])
-        model.trace = within("trace", arrays)
+        model._trace = within("trace", arrays)
         sweeps = model.schedule.chains, model.schedule.sweeps
         require(all(values.shape[:2] == sweeps for values in model.trace.values()), "the trace is cut short")
         shaped(model.trace, "log_joint", np.float64, *sweeps)

@@ -7,6 +7,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
+from jaxlm.maths.ranges import bounds_a_free_discount, with_fixed
 from jaxlm.models.arrays import Arrays, under, within
 from jaxlm.models.settings import Schedule, Settings
 from jaxlm_reference.records import Array, Hyperparameters, Statistics
@@ -22,6 +23,8 @@ class HyperSampler(Protocol):
 
     def step(self, state: Arrays, statistics: Statistics, sweep: int, burn_in: int) -> Arrays: ...
 
+    def prior_digest(self) -> str: ...
+
 
 def hyper_sampler(
     settings: Settings, method: str | None, prior: Any = None, contexts: Any = None
@@ -30,7 +33,7 @@ def hyper_sampler(
     discount, strength = (
         tuple(values) if values else None for values in (settings.discount, settings.strength)
     )
-    beyond_gibbs = prior is not None or (discount is None and strength is not None and min(strength) < 0)
+    beyond_gibbs = prior is not None or bounds_a_free_discount(discount, strength)
     if method == "nuts" or (method is None and beyond_gibbs):
         from jaxlm.maths.nuts import Nuts
 
@@ -42,8 +45,8 @@ def hyper_sampler(
 
 def first_values(settings: Settings) -> Hyperparameters:
     """Values typical of language, unless they are fixed."""
-    strength = np.array(settings.strength or [1.0] * settings.order)
-    return Hyperparameters(np.array(settings.discount or np.maximum(0.75, (1 - strength) / 2)), strength)
+    strength = with_fixed(np.ones(settings.order), settings.strength)
+    return Hyperparameters(with_fixed(np.maximum(0.75, (1 - strength) / 2), settings.discount), strength)
 
 
 class Problem(Protocol):
@@ -83,6 +86,12 @@ class Chain(ABC, Generic[P]):
         return self.sweep == self.problem.schedule.sweeps
 
     def step(self) -> None:
+        from jaxlm.maths.scope import on_cpu
+
+        with on_cpu():
+            self._step()
+
+    def _step(self) -> None:
         if self._asleep is not None:
             self._wake(self._asleep)
         seating, schedule = self._move(), self.problem.schedule

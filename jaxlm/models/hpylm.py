@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxlm.errors import InputError
 from jaxlm.limits import require_integer, require_memory
+from jaxlm.machine import cores, thread_pool
 from jaxlm.models.arrays import Arrays, stacked, within
 from jaxlm.models.base import LanguageModel
 from jaxlm.models.plain_training import (
@@ -17,7 +18,7 @@ from jaxlm.models.plain_training import (
     plain_chains,
     plain_posterior,
 )
-from jaxlm.models.running import cores, run_chains, thread_pool
+from jaxlm.models.running import run_chains
 from jaxlm.models.settings import Schedule, Settings, Training
 from jaxlm.text.corpus import Corpus
 from jaxlm_reference import scoring
@@ -54,8 +55,8 @@ class HPYLM(LanguageModel):
         vocab_size: int | None = None,
         vocabulary: Iterable[str] | None = None,
         min_count: int = 1,
-        discount: Sequence[float] | None = None,
-        strength: Sequence[float] | None = None,
+        discount: Sequence[float | None] | None = None,
+        strength: Sequence[float | None] | None = None,
     ) -> None:
         closed = vocabulary is not None
         super().__init__(
@@ -66,7 +67,7 @@ class HPYLM(LanguageModel):
         self, corpus: Corpus, training: Training, schedule: Schedule, further: bool
     ) -> Callable[[dict[str, Any]], Arrays]:
         if training.valid is not None or training.move != "slice":
-            raise InputError("--valid and --move are for a latent model")
+            raise InputError("`valid` and `move` are for a latent model")
         chains = plain_chains(corpus, self.settings, training, schedule, self._posterior if further else None)
 
         def run(fingerprint: dict[str, Any]) -> Arrays:
@@ -117,13 +118,13 @@ class HPYLM(LanguageModel):
 
     def ngram_snapshot(self, words: int | None, seed: int) -> Snapshot:
         if words is not None:
-            raise InputError("--words is for a latent model")
+            raise InputError("`words` is for a latent model")
         return self.snapshot
 
     @property
     def hyperparameters(self) -> Hyperparameters:
         """Those of the kept samples, each (samples, groups)."""
-        return Hyperparameters(self.snapshot.discount.T, self.snapshot.strength.T)
+        return Hyperparameters(self.snapshot.discount.T.copy(), self.snapshot.strength.T.copy())
 
     def contexts(self) -> "Contexts":
         """Every context of the training text, as a prior sees them."""

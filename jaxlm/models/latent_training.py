@@ -17,7 +17,7 @@ from jaxlm_reference.latent.filtering import Emitters, emitters_of
 from jaxlm_reference.latent.moves import EVERY_WORD
 from jaxlm_reference.latent.state import Packed, nothing_packed
 from jaxlm_reference.ordering import Lines
-from jaxlm_reference.portable import all_within, from_arrays, plain_grams, shaped
+from jaxlm_reference.portable import all_within, checked_tables, from_arrays, plain_grams, shaped
 from jaxlm_reference.records import END, START, Array
 from jaxlm_reference.snapshot import Snapshot
 
@@ -66,8 +66,11 @@ def _sample(arrays: Arrays, order: int, words: int) -> LatentSample:
     return sample
 
 
-def _end(arrays: Arrays, tokens: int) -> ChainEnd:
-    tables = (shaped(arrays, f"state/{name}", np.int32, None, 3) for name in ChainEnd._fields[1:])
+def _end(arrays: Arrays, tokens: int, last: LatentSample) -> ChainEnd:
+    tables = (
+        checked_tables(arrays, "state/transition_tables", last.transitions),
+        checked_tables(arrays, "state/emission_tables", last.emissions),
+    )
     return ChainEnd(shaped(arrays, "state/latent", np.int32, tokens), *tables)
 
 
@@ -78,7 +81,12 @@ def latent_posterior(arrays: Arrays, order: int, words: int, schedule: Schedule)
         [_sample(within(f"samples/{n}", chain), order, words) for n in range(schedule.samples)]
         for chain in chains
     ]
-    return LatentPosterior(text, samples, [_end(chain, len(text.words)) for chain in chains], arrays)
+    return LatentPosterior(
+        text,
+        samples,
+        [_end(chain, len(text.words), kept[-1]) for chain, kept in zip(chains, samples, strict=True)],
+        arrays,
+    )
 
 
 def gather_latent(problem: LatentProblem, results: list[Arrays]) -> Arrays:

@@ -1,13 +1,14 @@
 """Latent words in a form to read: decoded sentences, and the table of emissions."""
 
 from collections import Counter
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from jaxlm.machine import thread_pool
 from jaxlm.models.latent_training import LatentSample
-from jaxlm.models.running import thread_pool
 from jaxlm.models.scores import spelt
 from jaxlm.text.encoding import Text
 from jaxlm_reference.latent.decoding import decode, decoder_of
@@ -27,7 +28,7 @@ class Pair(NamedTuple):
     tokens: int  # of the training text that are this pair
 
 
-def _most_drawn(draws: Array, words: list[str], top: int) -> list[tuple[str, float]]:
+def _most_drawn(draws: Array, words: Sequence[str], top: int) -> list[tuple[str, float]]:
     return [(words[word], times / len(draws)) for word, times in Counter(draws.tolist()).most_common(top)]
 
 
@@ -52,7 +53,7 @@ def decoded(
     return [lines.get(number, []) for number in range(1, text.line_count + 1)]
 
 
-def pairs(emitters: Emitters, words: list[str], top: int | None, word: int | None) -> list[Pair]:
+def pairs(emitters: Emitters, words: Sequence[str], top: int | None, word: int | None) -> list[Pair]:
     latent, observed = emitters.latent, emitters.observed
     probability = emitters.own + emitters.backoff[latent] * emitters.base[observed]
     rows = np.flatnonzero((latent != observed) & (word is None or (latent == word) | (observed == word)))

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxlm.errors import InputError
 from jaxlm.limits import MAX_LATENT_ORDER, MAX_TOKENS, require_integer, require_memory
+from jaxlm.machine import thread_pool
 from jaxlm.models import latent_views
 from jaxlm.models.arrays import Arrays, stacked, under, within
 from jaxlm.models.base import LanguageModel
@@ -24,10 +25,11 @@ from jaxlm.models.latent_training import (
 )
 from jaxlm.models.latent_views import DecodedWord, Pair
 from jaxlm.models.plain_training import PlainPosterior, gather_plain, plain_chains, plain_posterior
-from jaxlm.models.running import run_chains, thread_pool
+from jaxlm.models.running import run_chains
 from jaxlm.models.settings import Schedule, Settings, Training
 from jaxlm.text.corpus import Corpus
-from jaxlm.text.encoding import Sentences, Text, encode, sources_of, with_boundaries
+from jaxlm.text.encoding import Text, encode, with_boundaries
+from jaxlm.text.sources import Sentences, sources_of
 from jaxlm_reference import scoring
 from jaxlm_reference.drawing import draw_sentences
 from jaxlm_reference.invariants import require
@@ -65,7 +67,6 @@ class LWLM(LanguageModel):
 
     defaults = 4, 3, 60
     beam = 200
-    plain_weight: float
     _plain: PlainPosterior
     _latent: LatentPosterior
 
@@ -77,10 +78,10 @@ class LWLM(LanguageModel):
         chars: bool = False,
         vocabulary: Iterable[str] | None = None,
         min_count: int = 1,
-        discount: Sequence[float] | None = None,
-        strength: Sequence[float] | None = None,
+        discount: Sequence[float | None] | None = None,
+        strength: Sequence[float | None] | None = None,
     ) -> None:
-        require_integer("--order of a latent model", order, 1, MAX_LATENT_ORDER)
+        require_integer("`order` of a latent model", order, 1, MAX_LATENT_ORDER)
         closed = vocabulary is not None
         super().__init__(
             Settings(order, chars, False, None, closed, min_count, discount, strength, alpha), vocabulary
@@ -91,9 +92,9 @@ class LWLM(LanguageModel):
     ) -> Callable[[dict[str, Any]], Arrays]:
         vocabulary, valid = corpus.vocabulary, None
         if training.valid is not None:
-            valid = encode(sources_of(training.valid, vocabulary, training.encoding), vocabulary).lines
+            valid = encode(sources_of(training.valid, vocabulary, training.layout), vocabulary).lines
             if not len(valid.words):
-                raise InputError("the --valid text is empty")
+                raise InputError("the `valid` text is empty")
         if further:
             check_text(self._latent)
         text = joined([self._latent.text, corpus.lines]) if further else corpus.lines
@@ -129,12 +130,23 @@ class LWLM(LanguageModel):
 
     def _restore_posterior(self, arrays: Arrays) -> None:
         self.plain_weight = float(shaped(arrays, "plain_weight", np.float64, 1)[0])
-        require(0 <= self.plain_weight <= 1 and not self.settings.ngrams, "bad settings for a latent model")
+        require(not self.settings.ngrams, "bad settings for a latent model")
         require(
             self.settings.vocab_size is None and {"accepted", "proposed"} <= set(self.trace), "bad settings"
         )
         self._plain = plain_posterior(within("plain", arrays), self.order, len(self.words))
         self._latent = latent_posterior(within("latent", arrays), self.order, len(self.words), self.schedule)
+
+    @property
+    def plain_weight(self) -> float:
+        """The plain HPYLM's share of every prediction."""
+        return self._plain_weight
+
+    @plain_weight.setter
+    def plain_weight(self, weight: float) -> None:
+        if not 0 <= weight <= 1:
+            raise InputError(f"plain_weight must be from 0 to 1, not {weight}")
+        self._plain_weight = float(weight)
 
     @property
     def samples(self) -> list[LatentSample]:
@@ -198,8 +210,8 @@ class LWLM(LanguageModel):
 
     def ngram_snapshot(self, words: int | None, seed: int) -> Snapshot:
         words = 10 * self.tokens if words is None else words
-        require_integer("--words", words, 1, MAX_TOKENS // 2)
-        require_integer("--seed", seed, 0)
+        require_integer("`words`", words, 1, MAX_TOKENS // 2)
+        require_integer("`seed`", seed, 0)
         require_memory(40 * words, f"generating {words:,} words")
         check_text(self._latent)
         lengths = np.diff(self._latent.text.bounds)
@@ -213,7 +225,7 @@ class LWLM(LanguageModel):
 
     def _last(self, chain: int) -> LatentSample:
         """Latent words mean different things in different chains, so whatever shows them takes one."""
-        require_integer("--chain", chain, 0, self.schedule.chains - 1)
+        require_integer("`chain`", chain, 0, self.schedule.chains - 1)
         return self._latent.samples[chain][-1]
 
     def decode(self, words: Sequence[str], **options: Any) -> list[DecodedWord]:
@@ -232,10 +244,10 @@ class LWLM(LanguageModel):
     ) -> list[list[DecodedWord]]:
         """For each line, each word's `top` latent words and their posterior probabilities."""
         for name, value, least in (
-            ("--top", top, 1),
-            ("--burn-in", burn_in, 0),
-            ("--samples", samples, 1),
-            ("--seed", seed, 0),
+            ("`top`", top, 1),
+            ("`burn_in`", burn_in, 0),
+            ("`samples`", samples, 1),
+            ("`seed`", seed, 0),
         ):
             require_integer(name, value, least)
         text = self._as_text(sentences)
@@ -245,8 +257,8 @@ class LWLM(LanguageModel):
     def table(self, top: int | None = None, word: str | None = None, chain: int = 0) -> list[Pair]:
         """Pairs of unlike latent and observed words, most probable first; with `word`, those that hold it."""
         if top is not None:
-            require_integer("--top", top, 1)
-        if word is not None and self.vocabulary.spelling(word) not in self.vocabulary.ids:
+            require_integer("`top`", top, 1)
+        if word is not None and self.vocabulary.find(word) is None:
             raise InputError(f"the model does not know the word {word!r}")
         number = None if word is None else self.vocabulary.id_of(word)
         return latent_views.pairs(self._last(chain).emitters, self.words, top, number)

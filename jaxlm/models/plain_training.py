@@ -1,5 +1,6 @@
 """Set up an HPYLM's chains, and gather what they end with."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +19,7 @@ from jaxlm_reference.index import Trie, index_of, only_root
 from jaxlm_reference.invariants import check_index, require
 from jaxlm_reference.ordering import depths, index_lines, trie_of
 from jaxlm_reference.packing import customers_of, renumbered
-from jaxlm_reference.portable import from_arrays, shaped, to_arrays
+from jaxlm_reference.portable import checked_tables, from_arrays, to_arrays
 from jaxlm_reference.records import Array, Hyperparameters
 from jaxlm_reference.snapshot import BY_DEPTH, Snapshot, snapshot_of
 from jaxlm_reference.sweep import context_occurrences, occurrences_of, plan_sweep, tally
@@ -44,10 +45,10 @@ class PlainPosterior:
 def plain_posterior(arrays: Arrays, order: int, words: int) -> PlainPosterior:
     snapshot, chains = from_arrays(arrays, order, words), len(within("tables", arrays))
     require(chains and snapshot.root.shape[1] % chains == 0, "the chains' tables are missing")
-    return PlainPosterior(snapshot, [shaped(arrays, f"tables/{n}", np.int32, None, 3) for n in range(chains)])
+    return PlainPosterior(snapshot, [checked_tables(arrays, f"tables/{n}", snapshot) for n in range(chains)])
 
 
-def contexts_of(trie: Trie, occurrences: Array, words: list[str]) -> tuple["Contexts", Array]:
+def contexts_of(trie: Trie, occurrences: Array, words: Sequence[str]) -> tuple["Contexts", Array]:
     """The contexts that occur, for a prior, and which of them each restaurant is: 0 if it is empty."""
     from jaxlm.maths.priors import Contexts
 

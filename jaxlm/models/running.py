@@ -1,6 +1,5 @@
 """Run chains side by side on an executor, a slice of time at a go. The slices do not affect the result."""
 
-import os
 import time
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
@@ -9,6 +8,7 @@ from typing import Any, TypeVar
 
 from tqdm import tqdm
 
+from jaxlm.machine import thread_pool
 from jaxlm.models.arrays import Arrays, under, within
 from jaxlm.models.chain import Chain
 from jaxlm.models.settings import Checkpoint, Training
@@ -18,15 +18,6 @@ _LOCAL_SECONDS, _REMOTE_SECONDS = 0.25, 60.0
 
 
 AnyChain = TypeVar("AnyChain", bound=Chain[Any])
-
-
-def thread_pool() -> ThreadPoolExecutor:
-    """The kernels release the GIL, so threads use every core and need no `__main__` guard."""
-    return ThreadPoolExecutor(cores())
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _advance(chain: AnyChain, seconds: float) -> AnyChain:
@@ -79,7 +70,9 @@ def _drive(chains: list[AnyChain], executor: Executor, training: Training) -> No
 
 def run_chains(chains: list[AnyChain], training: Training, fingerprint: dict[str, Any]) -> list[Arrays]:
     """Each chain's arrays after its last sweep. The list is emptied, to free the chains' memory."""
-    if training.checkpoint is not None and (saved := training.checkpoint.load(fingerprint)):
+    if training.checkpoint is not None and (
+        saved := training.checkpoint.load(fingerprint | {"prior": chains[0].problem.sampler.prior_digest()})
+    ):
         chains[:] = [
             type(old)(old.problem, old.number, within(str(n), saved)) for n, old in enumerate(chains)
         ]

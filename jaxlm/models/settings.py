@@ -13,7 +13,7 @@ from jaxlm.errors import InputError
 from jaxlm.limits import MAX_ORDER, require_integer
 from jaxlm.maths.ranges import checked_fixed
 from jaxlm.models.arrays import Arrays
-from jaxlm.text.encoding import Sentences
+from jaxlm.text.sources import Layout, Sentences
 
 
 def require_positive(name: str, value: object) -> None:
@@ -23,7 +23,7 @@ def require_positive(name: str, value: object) -> None:
 
 @dataclass(frozen=True)
 class Settings:
-    """Saved with the model. `discount` and `strength` are fixed values, root first, or None to sample."""
+    """Saved with the model. `discount` and `strength` are fixed values, root first, with None to sample."""
 
     order: int = 3
     chars: bool = False
@@ -31,24 +31,24 @@ class Settings:
     vocab_size: int | None = None
     closed: bool = False
     min_count: int = 1
-    discount: Sequence[float] | None = None
-    strength: Sequence[float] | None = None
+    discount: Sequence[float | None] | None = None
+    strength: Sequence[float | None] | None = None
     alpha: float | None = None
 
     def __post_init__(self) -> None:
-        require_integer("--order", self.order, 1, MAX_ORDER)
-        require_integer("--min-count", self.min_count, 1)
+        require_integer("`order`", self.order, 1, MAX_ORDER)
+        require_integer("`min_count`", self.min_count, 1)
         if self.vocab_size is not None:
-            require_integer("--vocab-size", self.vocab_size, 2, 2**53)
+            require_integer("`vocab_size`", self.vocab_size, 2, 2**53)
         if self.alpha is not None:
-            require_positive("--alpha", self.alpha)
+            require_positive("`alpha`", self.alpha)
         fixed = checked_fixed(self.order, self._by_depth(self.discount), self._by_depth(self.strength))
         object.__setattr__(self, "discount", fixed[0])
         object.__setattr__(self, "strength", fixed[1])
 
     def _by_depth(self, values: Any) -> Any:
         """One value stands for every depth."""
-        return tuple(np.ravel(values)) * self.order if values is not None and np.size(values) == 1 else values
+        return tuple(each) * self.order if len(each := np.ravel(np.array(values, object))) == 1 else values
 
 
 class Checkpoint(Protocol):
@@ -75,12 +75,14 @@ class Training:
     move: str = "slice"
     valid: Sentences | None = None
     encoding: str = "utf-8"
+    ids: bool = False
+    counts: bool = False
     executor: Executor | None = None
     progress: bool = False
     checkpoint: Checkpoint | None = None
 
     def __post_init__(self) -> None:
-        require_integer("--seed", self.seed, 0)
+        require_integer("`seed`", self.seed, 0)
         for name, least, most in (
             ("sweeps", 1, None),
             ("burn_in", 0, None),
@@ -88,13 +90,17 @@ class Training:
             ("chains", 1, 4096),
         ):
             if getattr(self, name) is not None:
-                require_integer(f"--{name.replace('_', '-')}", getattr(self, name), least, most)
+                require_integer(f"`{name}`", getattr(self, name), least, most)
         if self.hyper not in (None, "gibbs", "nuts"):
-            raise InputError(f"--hyper must be gibbs or nuts, not {self.hyper!r}")
+            raise InputError(f"`hyper` must be gibbs or nuts, not {self.hyper!r}")
         if self.hyper == "gibbs" and self.prior is not None:
             raise InputError("a prior of your own is sampled by NUTS, not Gibbs")
         if self.move not in ("slice", "gibbs"):
-            raise InputError(f"--move must be slice or gibbs, not {self.move!r}")
+            raise InputError(f"`move` must be slice or gibbs, not {self.move!r}")
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.encoding, self.ids, self.counts)
 
     def schedule(self, chains: int, samples: int, sweeps: int = 100) -> "Schedule":
         """With a model's defaults for whatever was not given."""
@@ -103,9 +109,9 @@ class Training:
             min(sweeps // 2, max(sweeps - (self.samples or 1), 0)) if self.burn_in is None else self.burn_in
         )
         if burn_in >= sweeps:
-            raise InputError(f"--burn-in {burn_in} leaves none of the {sweeps} sweeps to keep")
+            raise InputError(f"`burn_in` {burn_in} leaves none of the {sweeps} sweeps to keep")
         samples = self.samples or min(samples, sweeps - burn_in)
-        require_integer("--samples", samples, 1, sweeps - burn_in)
+        require_integer("`samples`", samples, 1, sweeps - burn_in)
         return Schedule(*map(int, (sweeps, burn_in, samples, self.chains or chains, self.seed)))
 
 

@@ -2,7 +2,14 @@
 
 import numpy as np
 
-from jaxlm.maths.diagnostics import CONVERGED, LARGEST_RHAT, NOT_CONVERGED, SMALLEST_ESS, Diagnosis
+from jaxlm.maths.diagnostics import (
+    CONVERGED,
+    LARGEST_RHAT,
+    MOST_DIVERGENT,
+    NOT_CONVERGED,
+    SMALLEST_ESS,
+    Diagnosis,
+)
 from jaxlm.models.base import LanguageModel
 from jaxlm.models.lwlm import LWLM
 from jaxlm_reference.ordering import levels_of
@@ -22,6 +29,8 @@ def facts(model: LanguageModel) -> Rows:
         ),
         ("samples", f"{schedule.samples} from each chain, seed {schedule.seed}"),
     ]
+    if (diverged := model.draws().get("diverged")) is not None:
+        rows.append(("divergent transitions", f"{diverged.sum():,} of {diverged.size:,} after burn-in"))
     if isinstance(model, LWLM):
         rows.append(("acceptance rate", f"{model.acceptance_rate:.4f}"))
         rows.append(("weight of the plain HPYLM", f"{model.plain_weight:.3f}"))
@@ -54,8 +63,12 @@ def parameters(model: LanguageModel, diagnosis: Diagnosis) -> Rows:
 
 def verdict(model: LanguageModel, diagnosis: Diagnosis) -> str:
     rule = f"R-hat at most {LARGEST_RHAT} and ESS at least {SMALLEST_ESS}"
+    share = diagnosis.divergent
+    diverged = f" After burn-in, {share:.1%} of NUTS transitions diverged." if share else ""
     if diagnosis.verdict == CONVERGED:
-        return f"The run has converged: {rule} throughout."
+        return f"The run has converged: {rule} throughout.{diverged}"
+    if share > MOST_DIVERGENT:
+        return f"The run has not converged.{diverged} Lengthen the burn-in, or reparameterise the prior."
     state = (
         "has not converged"
         if diagnosis.verdict == NOT_CONVERGED
@@ -64,4 +77,4 @@ def verdict(model: LanguageModel, diagnosis: Diagnosis) -> str:
     advice = "Run more sweeps and chains before you report hyperparameters."
     if isinstance(model, LWLM):
         advice = "That is usual for latent words: chains settle on different classes, and are averaged."
-    return f"The run {state}, which takes {rule}. {advice}"
+    return f"The run {state}, which takes {rule}. {advice}{diverged}"

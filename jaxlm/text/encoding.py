@@ -1,113 +1,78 @@
-"""Turn sentences, from files or token lists, into word ids."""
+"""Turn batches of tokens into word ids."""
 
-import os
-import reprlib
 import struct
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import reduce
-from itertools import islice, repeat
-from operator import iadd, itemgetter
+from itertools import repeat
+from operator import iadd, itemgetter, mul
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxlm.errors import InputError
 from jaxlm.limits import MAX_TOKENS, require_memory
-from jaxlm.text.reading import FilePath, name_of, read_lines
-from jaxlm.text.vocabulary import MARKERS, Vocabulary
+from jaxlm.text.sources import Batch, Source, place
+from jaxlm.text.vocabulary import MARKERS, Vocabulary, visible
 from jaxlm_reference.ordering import Lines, lines_of
 from jaxlm_reference.records import END, START, Array
 
-Sentences = FilePath | Iterable[os.PathLike[str]] | Iterable[Iterable[str]]
-
-_BATCH = 1024  # sentences whose tokens are held as strings at once
-_MISSING = -1
+_MISSING, _INVISIBLE = -1, -2
 
 
 class Text(NamedTuple):
     """Sentences as the word ids of one vocabulary."""
 
     vocabulary: Vocabulary
-    lines: Lines  # without the blank ones
+    lines: Lines  # without the blank ones, and with a counted one as often as it occurs
     line_numbers: Array  # (lines,) int64, from 1
     line_count: int  # blank ones included
+    line_ids: list[str] | None  # (line_count,), if the lines began with ids
     unseen_at: Array  # (unseen,) int64: positions in `lines.words`
     unseen_words: list[str]
-
-
-class Source(NamedTuple):
-    sentences: Iterable[Any]
-    name: str | None  # of the file, if it is one
-
-    def place(self, number: int) -> str:
-        return f"sentence {number}" if self.name is None else f"{self.name}, line {number}"
-
-
-def sources_of(sentences: Sentences, vocabulary: Vocabulary, encoding: str) -> list[Source]:
-    """One source for each file, or one for all the token lists."""
-
-    def from_file(path: FilePath) -> Source:
-        split = vocabulary.split if vocabulary.chars else str.split
-        return Source(map(split, read_lines(path, encoding)), name_of(path))
-
-    if isinstance(sentences, str) and len(sentences.split()) > 1 and not os.path.exists(sentences):  # noqa: PTH110
-        raise InputError(f"there is no file {reprlib.repr(sentences)}: give text as lists of words")
-    if isinstance(sentences, str | os.PathLike):
-        return [from_file(sentences)]
-    if isinstance(sentences, list | tuple) and sentences and isinstance(sentences[0], os.PathLike):
-        return [from_file(path) for path in sentences]
-    if not isinstance(sentences, Iterable):
-        raise InputError(f"expected a path or lists of words, not {reprlib.repr(sentences)}")
-    return [Source(sentences, None)]
-
-
-def _as_tokens(sentence: Any, vocabulary: Vocabulary, place: str) -> list[Any]:
-    if isinstance(sentence, str) and vocabulary.chars:
-        return vocabulary.split(sentence)
-    if isinstance(sentence, str | bytes | Set | Mapping) or not isinstance(sentence, Iterable):
-        raise InputError(f"{place} must be a list of words, not {reprlib.repr(sentence)}")
-    return list(sentence)
-
-
-def _batches(source: Source, vocabulary: Vocabulary) -> Iterator[list[Any]]:
-    sentences, done = iter(source.sentences), 0
-    while batch := list(islice(sentences, _BATCH)):
-        if set(map(type, batch)) != {list}:
-            batch = [_as_tokens(each, vocabulary, source.place(done + n)) for n, each in enumerate(batch, 1)]
-        yield batch
-        done += len(batch)
 
 
 class _Refusal(Exception):
     """The arguments are a token's position in its batch, and what is wrong with it."""
 
 
-def _known_ids(tokens: list[Any], vocabulary: Vocabulary) -> Iterable[int]:
-    if len(tokens) > 1:
-        with suppress(KeyError):  # a quarter faster, where every word is known
-            return itemgetter(*tokens)(vocabulary.ids)
-    return map(vocabulary.ids.get, tokens, repeat(_MISSING))
+class Numbering:
+    """Gives tokens their ids. Spellings that the vocabulary lacks are numbered on from its last word."""
 
+    def __init__(self, vocabulary: Vocabulary, many_new: bool = False) -> None:
+        self.vocabulary, self.new_words = vocabulary, list[str]()
+        self._met: dict[str, int] = dict(vocabulary.ids) if many_new else {}
+        self._quick = self._met if many_new else vocabulary.ids
 
-def _look_up(tokens: list[Any], vocabulary: Vocabulary, grow: bool) -> tuple[Array, list[str]]:
-    """Each token's id or _MISSING, and the spellings of those that are missing."""
-    ids = np.full(len(tokens), _MISSING, np.int32)
-    with suppress(TypeError):  # something unhashable, which the loop finds
-        ids[:] = np.frombuffer(struct.Struct(f"{len(ids)}i").pack(*_known_ids(tokens, vocabulary)), np.int32)
-    unseen = []
-    for position in np.flatnonzero(ids == _MISSING).tolist():
-        word = tokens[position]
-        if type(word) is not str or word not in vocabulary.ids:
+    def _known_ids(self, tokens: list[Any]) -> Iterable[int]:
+        if len(tokens) > 1:
+            with suppress(KeyError):  # a quarter faster, where every word is known
+                return itemgetter(*tokens)(self._quick)
+        return map(self._quick.get, tokens, repeat(_MISSING))
+
+    def _meet(self, token: Any) -> int:
+        if isinstance(token, str) and token and not visible(token):
+            return _INVISIBLE
+        number = self.vocabulary.find(token)
+        if number is None and (number := self._met.get(word := self.vocabulary.spelling(token))) is None:
+            number = self._met[word] = len(self.vocabulary) + len(self.new_words)
+            self.new_words.append(word)
+        self._met[token] = number
+        return number
+
+    def ids_of(self, tokens: list[Any]) -> Array:
+        ids = np.full(len(tokens), _MISSING, np.int32)
+        with suppress(TypeError):  # something unhashable, which the loop finds
+            ids[:] = np.frombuffer(struct.Struct(f"{len(ids)}i").pack(*self._known_ids(tokens)), np.int32)
+        for position in np.flatnonzero(ids == _MISSING).tolist():
+            token = tokens[position]
             try:
-                word = vocabulary.spelling(word)
+                ids[position] = (
+                    self._met[token] if type(token) is str and token in self._met else self._meet(token)
+                )
             except InputError as error:
                 raise _Refusal(position, error) from None
-        if grow or word in vocabulary.ids:
-            ids[position] = vocabulary.add(word)
-        else:
-            unseen.append(word)
-    return ids, unseen
+        return ids
 
 
 def with_boundaries(ids: Array, lengths: Array) -> Lines:
@@ -117,60 +82,92 @@ def with_boundaries(ids: Array, lengths: Array) -> Lines:
     return lines
 
 
-def _bounded(ids: Array, lengths: Array, ngrams: bool) -> tuple[Array, Array]:
-    """The lines with one pair of boundaries each, or as they are if they are events, and their lengths."""
-    ends = np.cumsum(lengths)
-    markers = np.flatnonzero((ids == START) | (ids == END))
-    line = np.searchsorted(ends, markers, "right")
-    opens = (markers == ends[line] - lengths[line]) & (lengths[line] > ngrams)
-    misplaced = markers[np.where(ids[markers] == START, ~opens, markers != ends[line] - 1)]
-    if len(misplaced):
-        where = (
-            "begin a context" if ngrams and ids[misplaced[0]] == START else "stand at its own end of a line"
-        )
-        raise _Refusal(misplaced[0], f"{MARKERS[ids[misplaced[0]]]} may only {where}")
-    if ngrams:
+def _without_padding(ids: Array, lengths: Array, ngrams: bool) -> tuple[Array, Array]:
+    """Drop invisible tokens, and the boundaries at each line's edges. An event keeps one at each edge."""
+    odd = np.flatnonzero(ids <= END)
+    if not len(odd):
         return ids, lengths
-    lengths = lengths - np.bincount(line, minlength=len(lengths))
-    bare = np.delete(ids, markers) if len(markers) else ids
-    return with_boundaries(bare, lengths[lengths > 0]).words, lengths + 2 * (lengths > 0)
+    ends = np.cumsum(lengths)
+    line, kind = np.searchsorted(ends, odd, "right"), ids[odd]
+    first, last = np.searchsorted(line, line), np.searchsorted(line, line, "right") - 1
+    at = np.arange(len(odd))
+
+    def count_in_line(which: Array) -> tuple[Array, Array]:
+        """How many such tokens stand before, and after, each odd one."""
+        total = np.append(0, np.cumsum(which))
+        return total[at] - total[first], total[last + 1] - total[at + 1]
+
+    leads = odd - (ends - lengths)[line] == count_in_line(kind != END)[0]
+    trails = ends[line] - 1 - odd == count_in_line(kind == _INVISIBLE if ngrams else kind != START)[1]
+    if ngrams:
+        leads &= ends[line] - 1 - odd > count_in_line(kind != END)[1]  # something is left to predict
+    if len(misplaced := odd[(kind == START) & ~leads | (kind == END) & ~trails]):
+        marker = ids[misplaced[0]]
+        where = "begin a context" if ngrams and marker == START else "stand at its own end of a line"
+        raise _Refusal(misplaced[0], f"{MARKERS[marker]} may only {where}")
+    if ngrams:
+        dropped = (kind == _INVISIBLE) | (kind == START) & (count_in_line(kind == START)[0] > 0)
+        odd, line = odd[dropped], line[dropped]
+    return np.delete(ids, odd), lengths - np.bincount(line, minlength=len(lengths))
 
 
-def _encode_batches(
-    source: Source, vocabulary: Vocabulary, grow: bool
-) -> Iterator[tuple[Array, Array, list[str]]]:
-    done = 0
-    for batch in _batches(source, vocabulary):
-        lengths = np.fromiter(map(len, batch), np.int64, len(batch))
+def _encoded_batches(source: Source, numbering: Numbering) -> Iterator[tuple[Batch, Array, Array]]:
+    """Each batch with its ids, boundaries included, and its lines' lengths."""
+    done, ngrams = 0, numbering.vocabulary.ngrams
+    for batch in source.batches:
+        given = np.fromiter(map(len, batch.sentences), np.int64, len(batch.sentences))
         try:
-            ids, unseen = _look_up(reduce(iadd, batch, []), vocabulary, grow)
-            yield *_bounded(ids, lengths, vocabulary.ngrams), unseen
+            ids, lengths = _without_padding(
+                numbering.ids_of(reduce(iadd, batch.sentences, [])), given, ngrams
+            )
         except _Refusal as refusal:
             position, reason = refusal.args
-            line = int(np.searchsorted(np.cumsum(lengths), position, "right"))
-            word = position - lengths[:line].sum() + 1
-            raise InputError(f"{source.place(done + line + 1)}, word {word}: {reason}") from None
-        done += len(batch)
+            line = int(np.searchsorted(np.cumsum(given), position, "right"))
+            word = position - given[:line].sum() + 1
+            raise InputError(f"{place(source.name, done + line + 1)}, word {word}: {reason}") from None
+        if not ngrams:
+            ids, lengths = with_boundaries(ids, lengths[lengths > 0]).words, lengths + 2 * (lengths > 0)
+        yield batch, ids, lengths
+        done += len(lengths)
 
 
-def encode(sources: list[Source], vocabulary: Vocabulary, grow: bool = False) -> Text:
-    """With `grow`, new words join the vocabulary. Lines are numbered on from one source to the next."""
+def number_text(sources: list[Source], numbering: Numbering) -> Text:
+    """New words keep the ids that `numbering` gave them. Lines count on from one source to the next."""
     # One buffer that grows in place: many small arrays would leave the heap in pieces.
-    buffer, every_length, unseen_words = bytearray(), [np.zeros(0, np.int64)], []
+    buffer, every_length, every_count = bytearray(), [np.zeros(0, np.int64)], [np.zeros(0, np.int64)]
+    line_ids: list[str] = []
     for source in sources:
-        for ids, lengths, unseen in _encode_batches(source, vocabulary, grow):
-            buffer += ids.data
-            every_length.append(lengths)
-            unseen_words += unseen
-            if len(buffer) > 4 * MAX_TOKENS:
+        for batch, ids, lengths in _encoded_batches(source, numbering):
+            counts = (lengths > 0) * np.array(batch.counts or 1)
+            tokens = len(buffer) // 4 + int(lengths @ counts)
+            if tokens > MAX_TOKENS:
                 raise InputError(f"the text is longer than the limit of {MAX_TOKENS:,} tokens")
-            if len(every_length) % 1024 == 0:
-                require_memory(len(buffer), f"a text of {len(buffer) // 4:,} or more tokens")
-    words, lengths = np.frombuffer(buffer, np.int32), np.concatenate(every_length)
-    unseen_at = np.flatnonzero(words == _MISSING)
+            if batch.counts or len(every_length) % 1024 == 0:
+                require_memory(
+                    12 * tokens if batch.counts else 4 * tokens, f"a text of {tokens:,} or more tokens"
+                )
+            if batch.counts:
+                buffer += b"".join(map(mul, map(bytes, np.split(ids, np.cumsum(lengths)[:-1])), batch.counts))
+            else:
+                buffer += ids.data
+            every_length.append(lengths)
+            every_count.append(counts)
+            line_ids += batch.ids or []
+    lengths, counts = np.concatenate(every_length), np.concatenate(every_count)
+    line = np.repeat(np.arange(len(lengths)), counts)
+    lines = lines_of(np.frombuffer(buffer, np.int32), lengths[line])
+    return Text(numbering.vocabulary, lines, line + 1, len(lengths), line_ids or None, line[:0], [])
+
+
+def encode(sources: list[Source], vocabulary: Vocabulary) -> Text:
+    """Text to score: a word that the vocabulary lacks is flagged, and takes the id for unseen words."""
+    numbering = Numbering(vocabulary)
+    text = number_text(sources, numbering)
+    words = text.lines.words
+    unseen_at = np.flatnonzero(words >= len(vocabulary))
+    unseen = [numbering.new_words[n] for n in (words[unseen_at] - len(vocabulary)).tolist()]
     words[unseen_at] = vocabulary.unseen
-    lines = lines_of(words, lengths[lengths > 0])
-    return Text(vocabulary, lines, np.flatnonzero(lengths) + 1, len(lengths), unseen_at, unseen_words)
+    return text._replace(unseen_at=unseen_at, unseen_words=unseen)
 
 
 def predicted(lines: Lines, ngrams: bool) -> Array:

@@ -4,7 +4,6 @@ import codecs
 import io
 import os
 import sys
-import unicodedata
 from collections.abc import Iterator
 from functools import partial
 
@@ -14,54 +13,63 @@ from xopen import xopen
 from jaxlm.errors import InputError
 
 FilePath = str | os.PathLike[str]
-STANDARD_INPUT = "-"
+STANDARD_STREAM = "-"
+
+# Text holds no NUL, so one can mark where decoding failed, and its line can be counted.
+_MARK_FAILURE = "jaxlm.nul"
+codecs.register_error(_MARK_FAILURE, lambda error: ("\0", error.end))
 
 
 def name_of(path: FilePath) -> str:
-    return "standard input" if os.fspath(path) == STANDARD_INPUT else os.fspath(path)
-
-
-def normalised(text: str) -> str:
-    """Composed, and without the byte-order marks that joining files leaves behind."""
-    return unicodedata.normalize("NFC", text.replace("\ufeff", ""))
+    return "standard input" if os.fspath(path) == STANDARD_STREAM else os.fspath(path)
 
 
 def _codec(encoding: str) -> webencodings.Encoding:
     try:
         "".encode(encoding)  # unlike a look-up, this refuses codecs that are not for text
-    except LookupError:
-        raise InputError(f"unknown --encoding {encoding!r}") from None
+    except (LookupError, TypeError):
+        raise InputError(f"unknown `encoding` {encoding!r}") from None
     return webencodings.Encoding(encoding, codecs.lookup(encoding))
 
 
-def _decoded(path: FilePath, encoding: str) -> Iterator[str]:
-    codec, newlines = _codec(encoding), io.IncrementalNewlineDecoder(None, translate=True)
+def _decoded(path: FilePath, codec: webencodings.Encoding) -> Iterator[str]:
     try:
-        with xopen(sys.stdin.buffer if os.fspath(path) == STANDARD_INPUT else path, "rb", threads=0) as file:
-            for text in webencodings.iter_decode(iter(partial(file.read, 1 << 18), b""), codec, "strict")[0]:
-                if "\0" in text:
-                    raise UnicodeError("it holds a NUL character")
-                yield newlines.decode(text)
-    except UnicodeError as error:
-        reason = getattr(error, "reason", error)
-        raise InputError(
-            f"{name_of(path)} is not {encoding} text ({reason}): name its encoding with --encoding"
-        ) from None
+        with xopen(sys.stdin.buffer if os.fspath(path) == STANDARD_STREAM else path, "rb", threads=0) as file:
+            blocks = iter(partial(file.read, 1 << 18), b"")
+            if codec.codec_info.name.startswith("utf-32"):  # the web would take its mark for UTF-16's
+                yield from codecs.iterdecode(blocks, codec.name, _MARK_FAILURE)
+            else:
+                yield from webencodings.iter_decode(blocks, codec, _MARK_FAILURE)[0]
+    except UnicodeError:  # UTF-16 or UTF-32 of no stated byte order
+        yield "\0"
     except Exception as error:  # each decompressor has errors of its own
         raise InputError(
             f"cannot read {name_of(path)}: {getattr(error, 'strerror', None) or error}"
         ) from None
-    yield newlines.decode("", final=True)
+
+
+def _blocks_of_lines(path: FilePath, encoding: str) -> Iterator[str]:
+    newlines, unfinished = io.IncrementalNewlineDecoder(None, translate=True), list[str]()
+    for text in _decoded(path, _codec(encoding)):
+        finished, newline, rest = newlines.decode(text).rpartition("\n")
+        if newline:
+            yield "".join([*unfinished, finished])
+            unfinished.clear()
+        unfinished.append(rest)
+        if "\0" in rest:  # a binary file may have no line end to wait for
+            break
+    if last := "".join([*unfinished, newlines.decode("", final=True)]):
+        yield last.removesuffix("\n")
 
 
 def read_lines(path: FilePath, encoding: str = "utf-8") -> Iterator[str]:
     """Each line without its ending. A byte-order mark overrides `encoding`; `-` is standard input."""
-    unfinished: list[str] = []
-    for text in _decoded(path, encoding):
-        finished, newline, rest = text.rpartition("\n")
-        if newline:
-            yield from normalised("".join([*unfinished, finished])).split("\n")
-            unfinished.clear()
-        unfinished.append(rest)
-    if last := "".join(unfinished):
-        yield normalised(last)
+    done = 0
+    for block in _blocks_of_lines(path, encoding):
+        if "\0" in block:
+            line = done + block.count("\n", 0, block.index("\0")) + 1
+            raise InputError(f"{name_of(path)}, line {line} is not {encoding} text: name its `encoding`")
+        # Joining files leaves byte-order marks behind, and a zero-width space parts words.
+        lines = block.replace("\ufeff", "").replace("\u200b", " ").split("\n")
+        done += len(lines)
+        yield from lines

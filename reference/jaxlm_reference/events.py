@@ -4,10 +4,12 @@
 """
 
 from jaxlm_reference import seating as seats
+from jaxlm_reference.errors import InputError
 from jaxlm_reference.index import NONE, ROOT, find, find_all, find_longest
 from jaxlm_reference.jit import inline, kernel
 from jaxlm_reference.records import Array
-from jaxlm_reference.seating import Seating
+from jaxlm_reference.seating import ADDED, NOT_RECORDING, Seating
+from jaxlm_reference.tables import NO_BIN
 
 
 @inline
@@ -15,22 +17,41 @@ def _set_base(seating: Seating, word: int, base: float) -> None:
     if not 0 <= word < len(seating.base):
         raise IndexError("no room for this word: reserve more words first")
     if not 0 <= base <= 1:
-        raise ValueError("a base probability must be from 0 to 1")
+        raise InputError("a base probability must be from 0 to 1")
     seating.base[word] = base
 
 
 @inline
+def _require_room(seating: Seating) -> None:
+    """For one add or remove, before it changes anything."""
+    if seating.recorded[0] != NOT_RECORDING and seating.recorded[0] + seating.order + 1 > len(
+        seating.journal
+    ):
+        raise MemoryError("the journal is full: reserve more room first")
+    if seating.bins[NO_BIN].next == NO_BIN and seating.bins[NO_BIN].tables + 1 >= len(seating.bins):
+        raise MemoryError("the tables are full: reserve more room first")
+
+
+@inline
 def _make_context(seating: Seating, context: Array) -> int:
-    if len(seating.lookup.grams) - seating.lookup.size[0] < (len(context) + 1) ** 2:
+    if len(context) >= seating.order:
+        raise InputError("a context has at most order - 1 words")
+    room = min(len(seating.lookup.grams), len(seating.added)) - seating.lookup.size[0]
+    if room < (len(context) + 1) ** 2:
         raise MemoryError("the index is full: reserve more room first")
-    if len(context) >= len(seating.discount):
-        raise ValueError("a context has at most order - 1 words")
+    for word in context:
+        if not 0 <= word < 2**31:
+            raise IndexError("a word id is negative or too large")
     node = ROOT
     for word in context:
-        if word < 0:
-            raise IndexError("a word id is negative")
         node = seats.dish_for(seating, node, word)
     return node
+
+
+@inline
+def _count(seating: Seating, dish: int, change: int) -> None:
+    seats.note(seating, dish, ADDED, change)
+    seating.added[dish] += change
 
 
 @kernel
@@ -44,15 +65,20 @@ def find_dish(seating: Seating, context: Array, word: int) -> int:
 def add(seating: Seating, context: Array, word: int, base: float) -> bool:
     """Seat a customer for a word whose base probability is now `base`. True if a root table opened."""
     _set_base(seating, word, base)
-    return seats.add_customer(seating, seats.dish_for(seating, _make_context(seating, context), word))[1]
+    _require_room(seating)
+    dish = seats.dish_for(seating, _make_context(seating, context), word)
+    _count(seating, dish, 1)
+    return seats.add_customer(seating, dish)[1]
 
 
 @kernel
 def remove(seating: Seating, context: Array, word: int) -> bool:
     """Remove a customer that `add` seated. True if a root table closed."""
     dish = find_dish(seating, context, word)
-    if dish == NONE or seating.dishes[dish].customers == 0:
-        raise KeyError("this word has no customer in this context")
+    if not 0 <= dish < len(seating.added) or seating.added[dish] == 0:
+        raise KeyError("this word was not added in this context")
+    _require_room(seating)
+    _count(seating, dish, -1)
     return seats.remove_customer(seating, dish)
 
 

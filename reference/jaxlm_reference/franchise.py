@@ -1,7 +1,7 @@
 """The sampler as a part for other models: a franchise that grows, over a base measure of your own."""
 
-from collections import Counter
-from collections.abc import Hashable, Sequence
+import itertools
+from collections.abc import Hashable, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxlm_reference import events
 from jaxlm_reference import seating as seats
+from jaxlm_reference.errors import InputError
 from jaxlm_reference.index import (
     NONE,
     ROOT,
@@ -20,7 +21,7 @@ from jaxlm_reference.index import (
 from jaxlm_reference.invariants import table_sizes
 from jaxlm_reference.records import Array, Hyperparameters, Statistics
 from jaxlm_reference.rng import new_rng
-from jaxlm_reference.seating import Seating
+from jaxlm_reference.seating import ADDED, NOT_RECORDING, Seating
 from jaxlm_reference.statistics import statistics_of
 from jaxlm_reference.tables import NO_BIN
 
@@ -51,20 +52,29 @@ class Uniform:
     closed = opened
 
 
+_unseeded = itertools.count()
+
+
 class Franchise:
-    """Words are any hashable values, and new ones may come at any time. `order` is `len(discount)`."""
+    """Words are any hashable values, and new ones may come at any time. `order` is `len(discount)`.
+
+    Without a `seed`, each franchise that a program makes takes the next of a fixed series of streams.
+    """
 
     def __init__(
-        self, discount: Sequence[float], strength: Sequence[float], base: BaseMeasure, seed: int = 0
+        self, discount: Sequence[float], strength: Sequence[float], base: BaseMeasure, seed: int | None = None
     ) -> None:
+        if not isinstance(discount, Sized) or not np.ndim(discount) or not len(discount):
+            raise InputError(
+                f"discount needs a value for each depth, root first, as in [0.5, 0.5]: not {discount!r}"
+            )
+        if not all(hasattr(base, method) for method in ("prob", "opened", "closed")):
+            raise InputError("a base needs the methods prob, opened and closed, as Uniform(types) has")
         self.order, self.base = len(discount), base
         self.ids: dict[Hashable, int] = {}
-        self._added = Counter[tuple[int, ...]]()
-        self._block: list[tuple[tuple[int, ...], int]] | None = None
-        hyper = _checked(discount, strength, max(self.order, 1))
-        self.seating = seats.empty_seating(
-            index_of(only_root()), np.zeros(1), hyper, np.zeros(0), new_rng(seed), 0
-        )
+        hyper = _checked(discount, strength, self.order)
+        rng = new_rng(0, next(_unseeded)) if seed is None else new_rng(seed)
+        self.seating = seats.empty_seating(index_of(only_root()), np.zeros(1), hyper, np.zeros(0), rng, 0)
 
     def reserve(self, changes: int, words: int = 0) -> Seating:
         """Make room for this many more adds and removes, of word ids below `words`. Returns `seating`."""
@@ -72,7 +82,7 @@ class Franchise:
         index = with_room(seating.lookup, changes * self.order**2)
         if index is not seating.lookup:
             seating = seats.on_index(seating, index)
-        steps = changes * self.order + 2
+        steps = changes * (self.order + 1) + 2
         needs = {
             "bins": seating.bins[NO_BIN].tables + steps,
             "journal": seating.recorded[0] + steps,
@@ -86,18 +96,14 @@ class Franchise:
         return seating
 
     def _encode(self, context: Sequence[Hashable], *word: Hashable) -> Array:
+        if isinstance(context, str | bytes) and context:
+            raise InputError(
+                f"a context is a list of words: pass [{context!r}], or list({context!r}) for its letters"
+            )
         words = [*context[max(len(context) - self.order + 1, 0) :], *word]
         ids = np.array([self.ids.setdefault(each, len(self.ids)) for each in words], np.int32)
         self.reserve(1, len(self.ids))
         return ids
-
-    def _note(self, ids: Array, change: int) -> None:
-        event = tuple(ids.tolist())
-        if self._added[event] + change < 0:
-            raise KeyError("this word was not added in this context")
-        self._added[event] += change
-        if self._block is not None:
-            self._block.append((event, change))
 
     def prob(self, word: Hashable, context: Sequence[Hashable] = ()) -> float:
         ids = self._encode(context, word)
@@ -106,32 +112,27 @@ class Franchise:
     def add(self, word: Hashable, context: Sequence[Hashable] = ()) -> None:
         ids = self._encode(context, word)
         opened = events.add(self.seating, ids[:-1], int(ids[-1]), float(self.base.prob(word)))
-        self._note(ids, 1)
         if opened:
             self.base.opened(word)
 
     def remove(self, word: Hashable, context: Sequence[Hashable] = ()) -> None:
         ids = self._encode(context, word)
-        self._note(ids, -1)
         if events.remove(self.seating, ids[:-1], int(ids[-1])):
             self.base.closed(word)
 
     def begin(self) -> None:
         """Start a block of changes, which ends in `commit` or `rollback`."""
-        if self._block is not None:
+        if self.seating.recorded[0] != NOT_RECORDING:
             raise RuntimeError("a block has begun already")
-        self._block = []
-        seats.begin(self.seating)
         if hasattr(self.base, "begin"):
             self.base.begin()
+        seats.begin(self.seating)
 
-    def _end_block(self, ending: str) -> list[tuple[tuple[int, ...], int]]:
-        if self._block is None:
+    def _end_block(self, ending: str) -> None:
+        if self.seating.recorded[0] == NOT_RECORDING:
             raise RuntimeError("no block has begun")
-        block, self._block = self._block, None
         if hasattr(self.base, ending):
             getattr(self.base, ending)()
-        return block
 
     def commit(self) -> None:
         self._end_block("commit")
@@ -139,8 +140,7 @@ class Franchise:
 
     def rollback(self) -> None:
         """Restore every table exactly. A base with no `rollback` is told of each root table undone."""
-        for event, change in self._end_block("rollback"):
-            self._added[event] -= change
+        self._end_block("rollback")
         undone = self.seating.journal[: self.seating.recorded[0]][::-1].tolist()
         events.undo(self.seating)
         if not hasattr(self.base, "rollback"):
@@ -151,7 +151,7 @@ class Franchise:
         at_root = [
             (dish, change)
             for dish, size, change in changes
-            if min(size, size + change) == 0 and grams[dish].prefix == ROOT
+            if size != ADDED and min(size, size + change) == 0 and grams[dish].prefix == ROOT
         ]
         words = list(self.ids) if at_root else []
         for dish, change in at_root:
@@ -185,10 +185,11 @@ class Franchise:
         return [] if dish == NONE else table_sizes(self.seating, dish)
 
 
-def _checked(discount: Sequence[float], strength: Sequence[float], groups: int) -> Hyperparameters:
-    d, theta = np.array(discount, float), np.array(strength, float)
-    if d.shape != (groups,) or theta.shape != (groups,):
-        raise ValueError(f"discount and strength need {groups} values each")
+def _checked(discount: Any, strength: Any, groups: int) -> Hyperparameters:
+    try:
+        d, theta = (np.array(np.broadcast_to(np.array(each, float), groups)) for each in (discount, strength))
+    except (TypeError, ValueError):
+        raise InputError(f"discount and strength need {groups} numbers each") from None
     if not ((d >= 0) & (d < 1) & (theta > -d) & (theta < np.inf)).all():
-        raise ValueError("a discount must be at least 0 and below 1, and a strength above minus the discount")
+        raise InputError("a discount must be at least 0 and below 1, and a strength above minus the discount")
     return Hyperparameters(d, theta)

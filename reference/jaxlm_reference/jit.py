@@ -6,6 +6,8 @@ counting, which otherwise costs more than seating a customer.
 
 import contextlib
 import functools
+import os
+import pickle
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -14,7 +16,7 @@ import numba
 import numpy as np
 import xxhash
 from llvmlite import ir
-from numba.core import cgutils
+from numba.core import caching, cgutils, serialize
 from numba.extending import intrinsic, overload, register_jitable
 
 from jaxlm_reference.records import Array
@@ -34,7 +36,39 @@ _OPTIONS: Any = {"_nrt": False, "error_model": "numpy"}
 @functools.cache
 def _source_digest() -> str:
     sources = sorted(Path(__file__).parent.rglob("*.py"))
-    return xxhash.xxh32_hexdigest(b"".join(path.read_bytes() for path in sources))
+    checked = os.environ.get("NUMBA_BOUNDSCHECK", "").encode()  # Numba's own key leaves that out
+    return xxhash.xxh32_hexdigest(checked + b"".join(path.read_bytes() for path in sources))
+
+
+class _CheckedFiles(caching.IndexDataCacheFile):
+    """Numba's cache files, with a checksum. One that is damaged or cannot be written costs a compilation."""
+
+    def _load_index(self) -> Any:
+        with contextlib.suppress(Exception):
+            return super()._load_index()
+        return {}
+
+    def load(self, key: Any) -> Any:
+        with contextlib.suppress(Exception):
+            saved_key, code, checksum = super().load(key)
+            # Two processes can give one file's name to different signatures.
+            if saved_key == key and xxhash.xxh3_64_digest(code) == checksum:
+                return pickle.loads(code)
+        return None
+
+    def save(self, key: Any, data: Any) -> None:
+        code = serialize.dumps(data)
+        super().save(key, (key, code, xxhash.xxh3_64_digest(code)))
+
+
+class _Cache(caching.FunctionCache):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file.__class__ = _CheckedFiles
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with contextlib.suppress(OSError):
+            super().save_overload(signature, compiled)
 
 
 def kernel(function: Function) -> Function:
@@ -43,8 +77,8 @@ def kernel(function: Function) -> Function:
     function.__qualname__ += f"_{_source_digest()}"
     compiled = numba.njit(nogil=True, forceinline=False, **_OPTIONS)(function)
     if compiled is not function:
-        with contextlib.suppress(RuntimeError):  # no cache folder is writable
-            compiled.enable_caching()
+        with contextlib.suppress(RuntimeError, OSError):  # no cache folder is writable
+            compiled._cache = _Cache(function)
     return cast(Function, compiled)
 
 

@@ -46,6 +46,13 @@ def all_within(array: Array, low: float, high: float) -> bool:
     return array.size == 0 or bool(low <= array.min() and array.max() < high)
 
 
+def checked_tables(arrays: Mapping[str, Array], name: str, snapshot: Snapshot) -> Array:
+    """A chain's last shared tables, provided that their dishes are the snapshot's."""
+    rows = shaped(arrays, name, np.int32, None, 3)
+    require(all_within(rows[:, 0], 1, len(snapshot.dishes.row)), f"{name} name a dish that does not exist")
+    return rows
+
+
 @kernel
 def _is_in_level_order(grams: Array, levels: Array, words: int) -> bool:
     sound = grams[ROOT].prefix == ROOT and grams[ROOT].suffix == ROOT

@@ -27,6 +27,7 @@ from jaxlm_reference.tables import (
 RESTAURANT = record(customers=Count, tables=Count, group=Id)
 CHANGE = record(dish=Id, seats=Count, change=Count)
 NOT_RECORDING = -1
+ADDED = -1  # as a change's `seats`: it is one of `added`, and not of a table
 
 
 class Seating(NamedTuple):
@@ -40,6 +41,8 @@ class Seating(NamedTuple):
     rng: Array
     journal: Array  # (capacity,) CHANGE: the table of `seats` at `dish` had `change` more customers
     recorded: Array  # (1,) int64: changes in the journal, or NOT_RECORDING
+    added: Array  # (nodes,) int32: customers that came through `events` and not from a table; or empty
+    order: int
 
 
 def empty_seating(
@@ -51,7 +54,21 @@ def empty_seating(
     dishes, bins = np.zeros(len(index.grams), DISH), np.zeros(customers + 2, BIN)
     discount, strength = np.array(hyper.discount, float), np.array(hyper.strength, float)
     journal, recorded = np.zeros(256, CHANGE), np.array([NOT_RECORDING])
-    return Seating(index, dishes, restaurants, bins, discount, strength, base, rng, journal, recorded)
+    added = np.zeros(0, Count)
+    return Seating(
+        index,
+        dishes,
+        restaurants,
+        bins,
+        discount,
+        strength,
+        base,
+        rng,
+        journal,
+        recorded,
+        added,
+        len(discount),
+    )
 
 
 def on_index(seating: Seating, index: Index) -> Seating:
@@ -59,7 +76,10 @@ def on_index(seating: Seating, index: Index) -> Seating:
     dishes, restaurants = (rows[: index.size[0]] for rows in (seating.dishes, seating.restaurants))
     room = len(index.grams)
     return seating._replace(
-        lookup=index, dishes=lengthened(dishes, room), restaurants=lengthened(restaurants, room)
+        lookup=index,
+        dishes=lengthened(dishes, room),
+        restaurants=lengthened(restaurants, room),
+        added=lengthened(seating.added, room),
     )
 
 
@@ -124,15 +144,20 @@ def _apply(seating: Seating, dish: int, table: Table, change: int) -> None:
 
 
 @inline
-def _change_table(seating: Seating, dish: int, table: Table, change: int) -> None:
-    """A table gains or loses a customer, on the record."""
+def note(seating: Seating, dish: int, seats: int, change: int) -> None:
+    """Enter a change in the journal, if a block has begun."""
     recorded = seating.recorded[0]
     if recorded != NOT_RECORDING:
         if recorded == len(seating.journal):
             raise MemoryError("the journal is full: reserve more room first")
         entry = seating.journal[recorded]
-        entry.dish, entry.seats, entry.change = dish, table.seats, change
+        entry.dish, entry.seats, entry.change = dish, seats, change
         seating.recorded[0] += 1
+
+
+@inline
+def _change_table(seating: Seating, dish: int, table: Table, change: int) -> None:
+    note(seating, dish, table.seats, change)
     _apply(seating, dish, table, change)
 
 
@@ -185,6 +210,9 @@ def rollback(seating: Seating) -> None:
     """Restore every table to what it was at `begin`."""
     for position in range(seating.recorded[0] - 1, -1, -1):
         entry = seating.journal[position]
+        if entry.seats == ADDED:
+            seating.added[entry.dish] -= entry.change
+            continue
         table = find_table(seating.bins, seating.dishes[entry.dish], entry.seats + entry.change)
         _apply(seating, entry.dish, table, -entry.change)
     commit(seating)

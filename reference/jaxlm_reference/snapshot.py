@@ -107,9 +107,11 @@ def as_context(snapshot: Snapshot, node: int) -> int:
 
 @inline
 def follow(snapshot: Snapshot, sample: int, context: int, word: int) -> tuple[float, int]:
-    """p(word | context) in one sample, and the longest known context after the word, which must be known."""
+    """p(word | context) in one sample, and the longest known context after the word."""
     grams = snapshot.trie.lookup.grams
     probability, reach, longest, dish = 0.0, 1.0, unigram(word), NONE
+    if longest == len(snapshot.root):  # a word outside the vocabulary has no node
+        longest = ROOT
     while context != ROOT:
         scale, backoff, discount = context_weights(snapshot, context, sample)
         dish = find(snapshot.trie.lookup, context, word) if dish == NONE else grams[dish].suffix

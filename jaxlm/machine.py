@@ -1,0 +1,67 @@
+"""The memory and cores that this process may use, under a container's limits and `ulimit`."""
+
+import math
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import psutil
+
+_MEMBERSHIP, _HIERARCHY = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+
+# The files of a control group's limit and usage, and its name for the file cache: version 2, then version 1.
+_MEMORY_FILES = (
+    ("memory.max", "memory.current", ""),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+)
+
+
+def _control_groups(controller: str) -> Iterator[Path]:
+    """The folders of this process's group and of those above it, each of whose limits binds."""
+    with suppress(OSError):
+        for line in _MEMBERSHIP.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                top, own = _HIERARCHY / (controllers and controller), Path(path.lstrip("/"))
+                yield from (top / group for group in (own, *own.parents))
+
+
+def free_memory() -> int:
+    """In bytes."""
+    room, process = [psutil.virtual_memory().available], psutil.Process()
+    for group in _control_groups("memory"):
+        for limit, usage, prefix in _MEMORY_FILES:
+            with suppress(OSError, ValueError, KeyError):  # the other version, or a limit of "max"
+                left = int((group / limit).read_text()) - int((group / usage).read_text())
+                use = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
+                room.append(left + int(use[f"{prefix}inactive_file"]) + int(use[f"{prefix}active_file"]))
+    if psutil.LINUX:
+        taken = process.memory_info()
+        for resource, used in ((psutil.RLIMIT_AS, taken.vms), (psutil.RLIMIT_DATA, taken.data)):
+            if (most := process.rlimit(resource)[0]) != psutil.RLIM_INFINITY:
+                room.append(most - used)
+    return max(min(room), 0)
+
+
+@cache
+def _cpu_quota() -> float:
+    quotas = [math.inf]
+    for group in _control_groups("cpu"):
+        for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            with suppress(OSError, ValueError):
+                quota, period = map(int, " ".join((group / name).read_text() for name in files).split())
+                quotas.append(math.ceil(quota / period) if quota > 0 else math.inf)
+    return min(quotas)
+
+
+def cores() -> int:
+    visible = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return int(min(visible, _cpu_quota()))
+
+
+def thread_pool() -> ThreadPoolExecutor:
+    """The kernels release the GIL, so threads use every core and need no `__main__` guard."""
+    return ThreadPoolExecutor(cores())
