@@ -1,9 +1,10 @@
 """How large an input may be. Each limit is checked before the work that would break on it."""
 
+import sys
 from numbers import Integral
 
 from jaxlm.errors import InputError
-from jaxlm.machine import free_memory
+from jaxlm.machine import free_memory, room_under_ulimit
 
 MAX_ORDER = 32
 MAX_LATENT_ORDER = 10  # a product of `order` probabilities must not underflow
@@ -27,6 +28,12 @@ def require_memory(needed: float, purpose: str) -> None:
         raise InputError(
             f"{purpose} needs about {needed / 1e9:,.1f} GB more memory, and {available / 1e9:.1f} GB is free"
         )
+
+
+def require_room_for_jax() -> None:
+    """Without room for its threads, JAX aborts the process."""
+    if "jax" not in sys.modules and room_under_ulimit() < 1e9:
+        raise InputError("starting JAX needs about 1 GB more memory than ulimit allows")
 
 
 def require_ngrams(ngrams: int) -> None:

@@ -29,21 +29,29 @@ def _control_groups(controller: str) -> Iterator[Path]:
                 yield from (top / group for group in (own, *own.parents))
 
 
-def free_memory() -> int:
+def room_under_ulimit() -> float:
+    """In bytes. Memory that is reserved and never touched counts here too."""
+    if not psutil.LINUX:
+        return math.inf
+    process = psutil.Process()
+    taken = process.memory_info()
+    limits = (
+        (process.rlimit(psutil.RLIMIT_AS)[0], taken.vms),
+        (process.rlimit(psutil.RLIMIT_DATA)[0], taken.data),
+    )
+    return min(math.inf if most == psutil.RLIM_INFINITY else most - used for most, used in limits)
+
+
+def free_memory() -> float:
     """In bytes."""
-    room, process = [psutil.virtual_memory().available], psutil.Process()
+    room = [psutil.virtual_memory().available]
     for group in _control_groups("memory"):
         for limit, usage, prefix in _MEMORY_FILES:
             with suppress(OSError, ValueError, KeyError):  # the other version, or a limit of "max"
                 left = int((group / limit).read_text()) - int((group / usage).read_text())
                 use = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
                 room.append(left + int(use[f"{prefix}inactive_file"]) + int(use[f"{prefix}active_file"]))
-    if psutil.LINUX:
-        taken = process.memory_info()
-        for resource, used in ((psutil.RLIMIT_AS, taken.vms), (psutil.RLIMIT_DATA, taken.data)):
-            if (most := process.rlimit(resource)[0]) != psutil.RLIM_INFINITY:
-                room.append(most - used)
-    return max(min(room), 0)
+    return max(min(*room, room_under_ulimit()), 0)
 
 
 @cache

@@ -45,10 +45,10 @@ def assert_follows(outcomes, law):
     assert set(seen) <= set(law)
     assert sum(law.values()) == pytest.approx(1)
     observed = np.array([seen[outcome] for outcome in law])
-    expected = np.array(list(law.values())) * seen.total()
+    expected = np.array(list(law.values())) * seen.total() / sum(law.values())
     cell = np.unique(np.where(expected < 20, -1, np.arange(len(law))), return_inverse=True)[1]
     assert cell.max() > 2
-    test = stats.chisquare(np.bincount(cell, observed), np.bincount(cell, expected), sum_check=False)
+    test = stats.chisquare(np.bincount(cell, observed), np.bincount(cell, expected))
     assert test.pvalue > FALSE_ALARM
 
 

@@ -37,9 +37,7 @@ class Case(NamedTuple):
 
 def shared(order):
     """Repeated words and small strengths make the n-grams around a position share restaurants heavily."""
-    return Case(
-        ((3, 3, 3, 4), (3, 4)), (0.2, 0.5, 0.3)[:order], (1.5, -0.2, 0.1)[:order]
-    )
+    return Case(((3, 3, 3, 4), (3, 4)), (0.2, 0.5, 0.3)[:order], (1.5, -0.2, 0.1)[:order])
 
 
 # At order 5, a sentence long enough that one word takes part in five n-grams of the text.

@@ -163,3 +163,15 @@ def test_a_limit_on_address_space_counts(plain):
             plain.generate(5_000_000)
     finally:
         resource.setrlimit(resource.RLIMIT_AS, limits)
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="only Linux enforces it")
+@pytest.mark.parametrize("kind", ["HPYLM", "LWLM"])
+def test_too_little_address_space_for_jax_is_refused(kind):
+    script = f"""
+import jaxlm, psutil, resource
+model = jaxlm.{kind}()
+resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 6 * 10**8, -1))
+model.fit([["a", "b"]])
+"""
+    assert "InputError: starting JAX needs" in python("-c", script).stderr

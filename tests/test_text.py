@@ -252,6 +252,8 @@ def test_counts_stand_for_repeated_lines(saved, ngrams):
     assert repeated.evaluate(counted) == repeated.evaluate([["a", "b"]] * 100 + [["a", "c"]])
     with pytest.raises(InputError, match="line 1: the count must be a whole number, not 'count'"):
         jaxlm.HPYLM().fit(saved(b"ngram\tcount\na b\t3\n"), counts=True)
+    with pytest.raises(InputError, match="not '1 200'"):
+        jaxlm.HPYLM().fit(saved(b"a b\t1 200\n"), counts=True)
 
 
 @pytest.mark.parametrize("chars", [False, True])

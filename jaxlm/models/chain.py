@@ -7,6 +7,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
+from jaxlm.limits import require_room_for_jax
 from jaxlm.maths.ranges import bounds_a_free_discount, with_fixed
 from jaxlm.models.arrays import Arrays, under, within
 from jaxlm.models.settings import Schedule, Settings
@@ -30,6 +31,7 @@ def hyper_sampler(
     settings: Settings, method: str | None, prior: Any = None, contexts: Any = None
 ) -> HyperSampler:
     """Gibbs unless NUTS is asked for or needed. Imports wait until here: Gibbs does without NumPyro."""
+    require_room_for_jax()
     discount, strength = (
         tuple(values) if values else None for values in (settings.discount, settings.strength)
     )

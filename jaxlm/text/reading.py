@@ -68,7 +68,8 @@ def read_lines(path: FilePath, encoding: str = "utf-8") -> Iterator[str]:
     for block in _blocks_of_lines(path, encoding):
         if "\0" in block:
             line = done + block.count("\n", 0, block.index("\0")) + 1
-            raise InputError(f"{name_of(path)}, line {line} is not {encoding} text: name its `encoding`")
+            where = f"{name_of(path)}, line {line}"
+            raise InputError(f"{where} is not {encoding} text, or holds a NUL: name its `encoding`")
         # Joining files leaves byte-order marks behind, and a zero-width space parts words.
         lines = block.replace("\ufeff", "").replace("\u200b", " ").split("\n")
         done += len(lines)

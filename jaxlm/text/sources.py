@@ -98,6 +98,13 @@ def _count(value: Any, where: str) -> int:
     return int(value)
 
 
+def _with_count(line: str) -> tuple[str, str]:
+    """Where a tab sets the count apart, "1 200" is not the word 1 and the count 200."""
+    line = line.strip() or "0"
+    words, count = ("", *line.rsplit("\t" if "\t" in line else None, 1))[-2:]
+    return words, count.strip()
+
+
 def _file_batches(path: FilePath, vocabulary: Vocabulary, layout: Layout, evidence: int) -> Iterator[Batch]:
     split = vocabulary.split if vocabulary.chars else str.split
     suspects = _Suspects(vocabulary, layout)
@@ -107,11 +114,11 @@ def _file_batches(path: FilePath, vocabulary: Vocabulary, layout: Layout, eviden
             pairs = [(*line.split(None, 1), "", "") for line in lines]
             ids, lines = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
         if layout.counts:
-            pairs = [("", *line.rsplit(None, 1)) if line.strip() else ("", "0") for line in lines]
-            lines = [pair[-2] for pair in pairs]
+            pairs = list(map(_with_count, lines))
+            lines = [line for line, _ in pairs]
             counts = [
                 _count(int(count[:20]) if count.isdecimal() else count, place(name_of(path), number))
-                for number, (*_, count) in enumerate(pairs, first)
+                for number, (_, count) in enumerate(pairs, first)
             ]
         suspects.watch(lines)
         yield Batch(list(map(split, lines)), ids, counts)
