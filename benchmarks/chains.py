@@ -3,26 +3,24 @@
 from pathlib import Path
 from typing import Any
 
-from jaxlm.models.chain_latent import LatentChain
-from jaxlm.models.chain_plain import PlainChain
-from jaxlm.models.latent_training import latent_chains
-from jaxlm.models.plain_training import plain_chains
-from jaxlm.models.settings import Settings, Training
+from jaxlm.models.hpylm.chain import HpylmChain, hpylm_chains
+from jaxlm.models.lwlm.chain import LwlmChain, lwlm_chains
+from jaxlm.models.settings import Settings
 from jaxlm.text.corpus import read_corpus
 from jaxlm.text.vocabulary import Vocabulary
+from jaxlm.training.options import Schedule, Training
 
-_ENDLESS = 10**6
-
-
-def plain_chain(text: Path, order: int) -> PlainChain:
-    training = Training(sweeps=_ENDLESS)
-    return plain_chains(
-        read_corpus(text, Vocabulary()), Settings(order), training, training.schedule(1, 1), None
-    )[0]
+_ENDLESS = Schedule(sweeps=10**6, burn_in=10**6 // 2, samples=1, chains=1, seed=0)
 
 
-def latent_chain(text: Any, move: str, spare_words: int = 0) -> LatentChain:
+def hpylm_chain(text: Path, order: int) -> HpylmChain:
+    vocabulary, lines, _ = read_corpus(text, Vocabulary())
+    return hpylm_chains(lines, vocabulary, Settings(order), Training(), _ENDLESS)[0]
+
+
+def latent_chain(text: Any, move: str, spare_words: int = 0) -> LwlmChain:
     """Of order 3 with alpha 0.01. `spare_words` are latent words that the text does not hold."""
-    corpus, training = read_corpus(text, Vocabulary()), Training(sweeps=_ENDLESS, move=move)
-    words, settings = len(corpus.vocabulary) + spare_words, Settings(3, alpha=0.01)
-    return latent_chains(corpus.lines, words, settings, training, training.schedule(1, 1), None)[0]
+    vocabulary, lines, _ = read_corpus(text, Vocabulary())
+    return lwlm_chains(
+        lines, len(vocabulary) + spare_words, Settings(3), 0.01, Training(move=move), _ENDLESS
+    )[0]

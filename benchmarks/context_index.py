@@ -8,8 +8,8 @@ import numba
 import numpy as np
 import psutil
 
-from chains import plain_chain
-from jaxlm_reference.index import find
+from chains import hpylm_chain
+from jaxlm_reference.support.index import find
 from timing import Rows, seconds
 
 
@@ -45,7 +45,7 @@ def _built(build: Any) -> tuple[Any, int]:
 
 
 def measure(data: Path) -> Rows:
-    index, rng = plain_chain(data / "ptb/train.txt", 5).problem.trie.lookup, np.random.default_rng(0)
+    index, rng = hpylm_chain(data / "ptb/train.txt", 5).problem.text.trie.lookup, np.random.default_rng(0)
     grams = index.grams[1:]
     keys = grams["prefix"].astype(np.int64) << 32 | grams["word"]
     mostly_absent = rng.choice(keys >> 32, 500_000) << 32 | rng.choice(grams["word"], 500_000)

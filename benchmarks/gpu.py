@@ -15,13 +15,13 @@ import jax
 import numpy as np
 
 import jaxlm
+from jaxlm.maths.density import Density
 from jaxlm.maths.gibbs import Gibbs
 from jaxlm.maths.likelihood import as_products
+from jaxlm.maths.numerics.jax_settings import pinned_settings, seed_words
 from jaxlm.maths.nuts import ADAPTING_TRANSITIONS, Nuts
-from jaxlm.maths.posterior import Posterior
-from jaxlm.maths.scope import pinned_settings, seed_words
 from jaxlm_reference.records import Statistics
-from jaxlm_reference.statistics import statistics_of
+from jaxlm_reference.summary import regrouped, statistics_of
 
 CHAINS = 1024
 GIBBS_STEPS = 2
@@ -74,8 +74,8 @@ def nuts_chains(statistics: Statistics, order: int) -> Workload:
     """Copies of one adapted chain, each with its own key, so that no device pays for a warm-up."""
     sampler = Nuts(order)
     adapted = sampler.step(sampler.start(statistics), statistics, 0, 0)
-    chains = {name: np.repeat(np.asarray(value)[None], CHAINS, axis=0) for name, value in adapted.items()}
-    chains["key"] = seed_words(0, 2 * CHAINS, np.uint32).reshape(CHAINS, 2)
+    chains = jax.tree.map(lambda value: np.repeat(np.asarray(value)[None], CHAINS, axis=0), adapted)
+    chains = chains._replace(key=seed_words(0, 2 * CHAINS, np.uint32).reshape(CHAINS, 2))
     advance = jax.vmap(sampler.kernel(ADAPTING_TRANSITIONS).advance, in_axes=(0, None, None))
     return on_device(advance, chains, as_products(statistics), 1)
 
@@ -84,9 +84,8 @@ def per_context_gradient(model: jaxlm.HPYLM) -> Workload:
     """Gradients are nearly all of NUTS's work. The seating is the ordinary model's, regrouped by context."""
     seating, contexts = model.seating(), model.contexts()
     occupied = seating.restaurants["customers"] > 0
-    seating.restaurants["group"][occupied] = np.arange(len(contexts))
-    statistics = statistics_of(seating._replace(discount=np.zeros(len(contexts))))
-    posterior = Posterior(contexts, jaxlm.hierarchical_prior, None, None)
+    statistics = statistics_of(regrouped(seating, np.cumsum(occupied) - 1))
+    posterior = Density(contexts, jaxlm.hierarchical_prior, None, None)
     with pinned_settings():
         position = np.zeros(posterior.dimension)
     return on_device(jax.value_and_grad(posterior.potential, 1), as_products(statistics), position)

@@ -25,7 +25,7 @@ from jaxlm_reference.records import Array, Statistics
 
 ORDER = 3
 WARMUP, DRAWS = 300, 4000
-PLAIN_WARMUP, PLAIN_DRAWS = 20, 150
+TEXTBOOK_WARMUP, TEXTBOOK_DRAWS = 20, 150
 NAMES = ("discount", "strength")
 
 Draws = dict[str, Array]  # each (draws, ORDER)
@@ -34,7 +34,7 @@ Draws = dict[str, Array]  # each (draws, ORDER)
 def measure(data: Path) -> list[tuple[str, str]]:
     statistics = jaxlm.HPYLM(order=ORDER).fit(data / "ptb" / "train.txt", sweeps=50).statistics()
     gibbs, nuts = (time_steps(sampler, statistics) for sampler in (Gibbs(ORDER), Nuts(ORDER)))
-    baseline = effective_rate(*time_plain_nuts(statistics, nuts[0]))
+    baseline = effective_rate(*time_textbook_nuts(statistics, nuts[0]))
     rows = [("NUTS on a per-restaurant likelihood", f"{baseline:.2f} effective samples/s")]
     for name, (draws, seconds) in (("Gibbs", gibbs), ("NUTS", nuts)):
         rate = effective_rate(draws, seconds)
@@ -57,10 +57,10 @@ def time_steps(sampler: Gibbs | Nuts, statistics: Statistics) -> tuple[Draws, fl
         state = sampler.step(state, statistics, sweep, WARMUP)
         states.append(state)
     seconds = time.process_time() - started
-    return {name: np.array([state[name] for state in states]) for name in NAMES}, seconds
+    return {name: np.array([getattr(state, name) for state in states]) for name in NAMES}, seconds
 
 
-def plain_model(customers: Array, tables: Array, sizes: Array) -> None:
+def textbook_model(customers: Array, tables: Array, sizes: Array) -> None:
     """The textbook likelihood, a term for each restaurant and table. Each argument is depths and counts."""
     with numpyro.plate("depth", ORDER):
         discount = numpyro.sample("discount", dist.Beta(1, 1))
@@ -72,25 +72,25 @@ def plain_model(customers: Array, tables: Array, sizes: Array) -> None:
     numpyro.factor("sizes", gammaln(sizes[1] - discount[sizes[0]]) - gammaln(1 - discount)[sizes[0]])
 
 
-def time_plain_nuts(statistics: Statistics, known: Draws) -> tuple[Draws, float]:
+def time_textbook_nuts(statistics: Statistics, known: Draws) -> tuple[Draws, float]:
     """It starts inside the posterior with a good dense mass matrix, since its own warm-up would take long."""
     rows = [np.repeat([group, value], weight, axis=1) for group, value, weight in statistics]
     with jax.enable_x64():
         free = np.hstack([jax.scipy.special.logit(known["discount"]), np.log(known["strength"])])
         kernel = NUTS(
-            plain_model,
+            textbook_model,
             dense_mass=[NAMES],
             inverse_mass_matrix={NAMES: np.cov(free.T)},
             adapt_mass_matrix=False,
             init_strategy=init_to_value(values={name: values[-1] for name, values in known.items()}),
         )
-        state = kernel.init(jax.random.key(0), PLAIN_WARMUP, model_args=rows)
+        state = kernel.init(jax.random.key(0), TEXTBOOK_WARMUP, model_args=rows)
         step = jax.jit(lambda state, rows: kernel.sample(state, rows, {}))
         rows = jax.device_put(rows)
-        for _ in range(PLAIN_WARMUP):
+        for _ in range(TEXTBOOK_WARMUP):
             state = jax.block_until_ready(step(state, rows))
         positions, started = [], time.process_time()
-        for _ in range(PLAIN_DRAWS):
+        for _ in range(TEXTBOOK_DRAWS):
             state = jax.block_until_ready(step(state, rows))
             positions.append(state.z)
         seconds = time.process_time() - started

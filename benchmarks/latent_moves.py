@@ -1,4 +1,4 @@
-"""The slice move beside plain Gibbs, at order 3 with alpha 0.01. It redraws docs/log-joint.png."""
+"""The slice move beside exhaustive Gibbs, at order 3 with alpha 0.01. It redraws docs/log-joint.png."""
 
 import time
 from collections import Counter
@@ -8,8 +8,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from chains import latent_chain
-from jaxlm.models.chain_latent import LatentChain
-from jaxlm_reference.latent.moves import EVERY_WORD, resample_from, scratch_for
+from jaxlm.models.lwlm.chain import LwlmChain
+from jaxlm_reference.lwlm import EVERY_WORD
+from jaxlm_reference.lwlm.move import resample_from
+from jaxlm_reference.lwlm.scratch import scratch_for
 from jaxlm_reference.records import END, Array
 from timing import Rows, shown
 
@@ -21,22 +23,22 @@ def _sentences(path: Path) -> list[list[str]]:
     return [line.split() for line in path.read_text(encoding="utf-8").splitlines()]
 
 
-def _run(chain: LatentChain, sweeps: int) -> tuple[Array, Array]:
+def _run(chain: LwlmChain, sweeps: int) -> tuple[Array, Array]:
     """The seconds and log joint probability after each whole step of training, from the start."""
     began, times = time.perf_counter(), []
     for _ in range(sweeps):
         chain.step()
         times.append(time.perf_counter() - began)
-    return np.array(times), chain.arrays()["trace/log_joint"]
+    return np.array(times), chain.state().progress.trace["log_joint"]
 
 
-def _words_a_second(chain: LatentChain, sweeps: int) -> float:
+def _words_a_second(chain: LwlmChain, sweeps: int) -> float:
     return sweeps * np.count_nonzero(chain.problem.text.words > END) / _run(chain, sweeps)[0][-1]
 
 
-def _gibbs_words_a_second(chain: LatentChain) -> float:
+def _gibbs_words_a_second(chain: LwlmChain) -> float:
     """A whole sweep would take many minutes, so this times the text's last words."""
-    state = chain.state
+    state = chain.latent
     scratch, began = scratch_for(state), time.perf_counter()
     resample_from(state, len(state.observed) - _GIBBS_TOKENS, EVERY_WORD, scratch)
     return np.count_nonzero(state.observed[-_GIBBS_TOKENS:] > END) / (time.perf_counter() - began)
@@ -57,7 +59,7 @@ def _speed(sentences: list[list[str]]) -> Rows:
     return [
         (
             "slice move, first sweep of japanese",
-            f"{first:,.0f} words/s, {first / gibbs:,.0f} times plain Gibbs's {gibbs:,.0f}",
+            f"{first:,.0f} words/s, {first / gibbs:,.0f} times exhaustive Gibbs's {gibbs:,.0f}",
         ),
         ("time a word, from a tenth of the types to all", f"{tenth / whole:.2f} times"),
         ("time a word, with ten times the latent words", f"{whole / tenfold:.2f} times"),
@@ -66,7 +68,7 @@ def _speed(sentences: list[list[str]]) -> Rows:
 
 def _mixing(sentences: list[list[str]]) -> Rows:
     curves = {
-        "plain Gibbs": _run(latent_chain(sentences, "gibbs"), 10),
+        "exhaustive Gibbs": _run(latent_chain(sentences, "gibbs"), 10),
         "slice": _run(latent_chain(sentences, "slice"), 300),
     }
     figure = Figure((6, 3.4), layout="constrained")

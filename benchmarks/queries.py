@@ -10,10 +10,10 @@ import numpy as np
 import jaxlm
 from jaxlm.text.corpus import read_corpus
 from jaxlm.text.vocabulary import Vocabulary
-from jaxlm_reference.index import index_of, only_root
-from jaxlm_reference.ordering import index_lines
 from jaxlm_reference.records import START
-from jaxlm_reference.scoring import probabilities
+from jaxlm_reference.snapshot import probabilities
+from jaxlm_reference.support.index import index_of, only_root
+from jaxlm_reference.support.level_order import index_lines
 from timing import Rows, command, seconds, shown
 
 

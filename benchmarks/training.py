@@ -10,8 +10,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from chains import plain_chain
-from jaxlm_reference.sweep import sweep
+from chains import hpylm_chain
+from jaxlm_reference import hpylm
 from timing import Rows, command, seconds, shown
 
 
@@ -21,10 +21,12 @@ def _peer(peer: str, text: Path, order: int, sweeps: int) -> dict[str, float]:
 
 def sweep_rate(text: Path, order: int, settle: int = 30) -> float:
     """Tokens a second, once the seating and hyperparameters have settled."""
-    chain = plain_chain(text, order)
+    chain = hpylm_chain(text, order)
     for _ in range(settle):
         chain.step()
-    return chain.problem.customers.sum() / seconds(lambda: sweep(chain.seating, chain.problem.visits), 9)
+    return chain.problem.text.customers.sum() / seconds(
+        lambda: hpylm.step(chain.problem.text, chain.seating), 9
+    )
 
 
 def _sweeps(text: Path, peer: str | None) -> Rows:

@@ -4,20 +4,21 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from jaxlm.errors import InputError
+from jaxlm.models import KINDS
 
 if TYPE_CHECKING:
     from jaxlm import checks
-    from jaxlm.api import HPYLM, LWLM, load
     from jaxlm.maths import generative
     from jaxlm.maths.chains import sample_hyperparameters
-    from jaxlm.maths.factor import seating_factor
+    from jaxlm.maths.likelihood import seating_factor
     from jaxlm.maths.predictive import predictive_probability
     from jaxlm.maths.priors import Contexts, PerContext, hierarchical_prior
+    from jaxlm.models.base import load
+    from jaxlm.models.hpylm import HPYLM as HPYLM
+    from jaxlm.models.lwlm import LWLM as LWLM
     from jaxlm_reference.franchise import Franchise, Uniform
 
 __all__ = [
-    "HPYLM",
-    "LWLM",
     "Contexts",
     "Franchise",
     "InputError",
@@ -31,13 +32,15 @@ __all__ = [
     "sample_hyperparameters",
     "seating_factor",
 ]
+__all__ += [kind.class_name for kind in KINDS.values()]
 
 # Names are imported on first use, because Numba, JAX and NumPyro take seconds.
 _MODULES = {"checks": "jaxlm.checks", "generative": "jaxlm.maths.generative"}
 _HOMES = {
-    "jaxlm.api": ("HPYLM", "LWLM", "load"),
+    "jaxlm.models.base": ("load",),
+    **{f"jaxlm.models.{name}": (kind.class_name,) for name, kind in KINDS.items()},
     "jaxlm.maths.chains": ("sample_hyperparameters",),
-    "jaxlm.maths.factor": ("seating_factor",),
+    "jaxlm.maths.likelihood": ("seating_factor",),
     "jaxlm.maths.predictive": ("predictive_probability",),
     "jaxlm.maths.priors": ("Contexts", "PerContext", "hierarchical_prior"),
     "jaxlm_reference.franchise": ("Franchise", "Uniform"),

@@ -7,6 +7,7 @@ from collections import Counter
 
 import numpy as np
 
+from jaxlm.maths.samplers import HyperState
 from jaxlm_reference.records import Histogram, Statistics
 
 # A correct sampler is this many standard errors out once in 1.7 million comparisons, or once in 30,000 when
@@ -88,12 +89,12 @@ def assert_posterior(trace, seating, **model):
 def run(sampler, statistics, steps, burn_in=50, seed=0):
     """The states after burn-in, stacked. `statistics` may be a function that reseats given the state."""
     current = statistics if callable(statistics) else lambda state: statistics
-    state = sampler.start(current({"discount": [0.5] * 9, "strength": [1.0] * 9}), seed)
+    state = sampler.start(current(HyperState([0.5] * 9, [1.0] * 9)), seed)
     states = []
     for sweep in range(burn_in + steps):
         state = sampler.step(state, current(state), sweep, burn_in)
-        states.append(state)
-    return {name: np.array([state[name] for state in states[burn_in:]]) for name in state}
+        states.append(state.reported() | {"log_likelihood": state.log_likelihood})
+    return {name: np.array([row[name] for row in states[burn_in:]]) for name in states[0]}
 
 
 def seat_forward(customers, discount, strength, rng):
@@ -112,7 +113,7 @@ def assert_keeps_the_prior(sampler, steps):
     rng = np.random.default_rng(0)
 
     def reseat(state):
-        values = zip(state["discount"][:2], state["strength"][:2], strict=True)
+        values = zip(state.discount[:2], state.strength[:2], strict=True)
         return statistics_of([[seat_forward(size, *pair, rng) for size in (2, 7)] for pair in values])
 
     trace = run(sampler, reseat, steps)

@@ -21,7 +21,7 @@ from jaxlm.maths import auxiliary, gibbs
 from jaxlm.maths.auxiliary import WIDTH
 from jaxlm.maths.chains import sample_hyperparameters
 from jaxlm.maths.gibbs import Gibbs
-from jaxlm.maths.ranges import in_range
+from jaxlm_reference.records import in_range
 
 STATISTICS = statistics_of(SMALL)
 EDGES = range(WIDTH - 1, WIDTH + 4)

@@ -14,14 +14,14 @@ import jaxlm
 from conftest import assert_same_model, grammar_sentences, random_sentences
 from jaxlm.checks import ExactPosterior
 from jaxlm.checks.exact import sentence_events
-from jaxlm_reference.index import find_all
-from jaxlm_reference.invariants import check
-from jaxlm_reference.packing import restore_tables
+from jaxlm_reference.hpylm import new_rng
 from jaxlm_reference.records import Hyperparameters
-from jaxlm_reference.rng import new_rng
-from jaxlm_reference.scoring import probability
 from jaxlm_reference.seating import empty_seating, predict
-from jaxlm_reference.snapshot import freeze
+from jaxlm_reference.snapshot.samples import snapshot_of_seating
+from jaxlm_reference.snapshot.scoring import probability
+from jaxlm_reference.support.index import find_all
+from jaxlm_reference.support.invariants import check
+from jaxlm_reference.support.shared_tables import restore_tables
 from monte_carlo import assert_frequencies, assert_means
 
 BIGRAMS = [["今", "日"]] * 10 + [["今", "月"]] * 20 + [["明", "日"]] * 5
@@ -46,10 +46,10 @@ def test_the_predictive_formula_on_a_known_seating():
     rows.sort(key=lambda row: row[0])
     hyper = Hyperparameters([0.553945, 0.0573542], [0.730763, 0.595518])
     seating = empty_seating(
-        index, model.seating().restaurants["group"], hyper, np.full(8, 0.1), new_rng(), 35
+        index, 2, model.seating().restaurants["group"], hyper, np.full(8, 0.1), new_rng(), 35
     )
     restore_tables(seating, check(model.seating()).astype(np.int32), np.array(rows, np.int32))
-    snapshot = freeze(seating._replace(base=seating.base[:-1]))
+    snapshot = snapshot_of_seating(seating._replace(base=seating.base[:-1]))
     expected = [0.334784, 0.656430, 0.001098, 0.916481, 0.035477, 0.006005, 0.043777]
     # <unk> has no customers either, so it can stand for the unseen words.
     queries = [[model.vocabulary.ids.get(word, 2) for word in query] for query in QUERIES]

@@ -8,22 +8,16 @@ import pytest
 
 from conftest import random_sentences
 from jaxlm.checks import latent_posterior
-from jaxlm.models.chain_latent import SLICE_FLOOR
 from jaxlm.text.encoding import with_boundaries
-from jaxlm_reference.index import index_of, used
-from jaxlm_reference.invariants import check
-from jaxlm_reference.latent.moves import (
-    ACCEPTED,
-    EVERY_WORD,
-    PROPOSED,
-    latent_sweep,
-    resample_from,
-    scratch_for,
-)
-from jaxlm_reference.latent.state import LatentPrior, latent_words, nothing_packed, unpack
+from jaxlm_reference import lwlm
+from jaxlm_reference.hpylm import new_rng
+from jaxlm_reference.lwlm import EVERY_WORD, SLICE_FLOOR, latent_words
+from jaxlm_reference.lwlm.move import resample_from
+from jaxlm_reference.lwlm.scratch import ACCEPTED, PROPOSED, scratch_for
 from jaxlm_reference.records import END, Hyperparameters
-from jaxlm_reference.rng import new_rng
-from jaxlm_reference.sweep import tally
+from jaxlm_reference.support.index import index_of, used
+from jaxlm_reference.support.invariants import check
+from jaxlm_reference.support.visit_plan import tally
 from monte_carlo import assert_frequencies, assert_means
 
 EMISSION, EMISSION_BASE = (0.3, 1.2), np.array([0, 0, 0.2, 0.5, 0.3])
@@ -50,8 +44,9 @@ ORDER_OF_REMOVAL_MATTERS = Case(((3, 3), (3,)), (0.1, 0.9, 0.9), (0.1, -0.8, -0.
 def start(case, emission_base=EMISSION_BASE):
     lines = with_boundaries(np.concatenate(case.text), np.array(list(map(len, case.text))))
     emission = Hyperparameters(*np.array(EMISSION)[:, None])
-    prior = LatentPrior(Hyperparameters(case.discount, case.strength), emission, emission_base)
-    return unpack(nothing_packed(), lines, prior, new_rng(0))
+    return lwlm.start(
+        lines, Hyperparameters(case.discount, case.strength), emission, emission_base, new_rng(0)
+    )
 
 
 @functools.cache
@@ -87,17 +82,17 @@ def test_a_move_leaves_the_exact_posterior(case, floor):
     for step in range(40_000):
         assert resample_from(state, 0, floor, scratch) == len(state.observed)
         if step % 500 == 0:  # at order 1 nothing else reseats the sentence ends
-            state, _ = latent_sweep(state, floor)
+            state, _ = lwlm.step(state, floor)
         draws.append(latent_words(state))
     assert_exact(draws, case)
-    assert (scratch.outcomes[ACCEPTED] < scratch.outcomes[PROPOSED]) == (state.order > 1)
+    assert (scratch.outcomes[ACCEPTED] < scratch.outcomes[PROPOSED]) == (state.transitions.seating.order > 1)
 
 
 @pytest.mark.parametrize("case", [shared(1), shared(2), shared(3), FULL_WINDOW])
 def test_the_default_sweep_leaves_the_exact_posterior(case):
     state, draws = start(case), []
     for _ in range(8000):
-        state, _ = latent_sweep(state, SLICE_FLOOR)
+        state, _ = lwlm.step(state, SLICE_FLOOR)
         draws.append(latent_words(state))
     assert_exact(draws, case)
 
@@ -121,7 +116,7 @@ def test_moves_keep_the_seatings_and_menus_sound(order):
     state = start(shared(order)._replace(text=text), (np.arange(63) > END) / 61)
     state.emissions.seating.strength[1] = 1e4  # so that most words change
     for _ in range(3):
-        state, _ = latent_sweep(state, SLICE_FLOOR)
+        state, _ = lwlm.step(state, SLICE_FLOOR)
     resample_from(state, 0, SLICE_FLOOR, scratch_for(state))
     for side, owner in ((state.transitions, "prefix"), (state.emissions, "suffix")):
         np.testing.assert_array_equal(check(side.seating), tally(side.dish, side.seating.lookup.size[0]))
@@ -141,12 +136,12 @@ def test_a_sweep_that_fills_the_index_leaves_the_exact_posterior(full, monkeypat
     case, draws = shared(3), []
     state = start(case)
     monkeypatch.setattr(
-        "jaxlm_reference.latent.moves.resample_from",
+        "jaxlm_reference.lwlm.resample_from",
         lambda *given: stops.append(resample_from(*given)) or stops[-1],
     )
     for _ in range(8000):
-        nodes = state.order**2 if full == "transitions" else 1
-        state, _ = latent_sweep(
+        nodes = state.transitions.seating.order**2 if full == "transitions" else 1
+        state, _ = lwlm.step(
             state._replace(**{full: with_little_room(getattr(state, full), nodes)}), SLICE_FLOOR
         )
         draws.append(latent_words(state))

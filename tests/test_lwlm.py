@@ -12,7 +12,7 @@ from numpy.polynomial.legendre import leggauss
 import jaxlm
 from conftest import GROUPS, grammar_sentences
 from jaxlm.checks import ExactPosterior, Hyperparameters
-from jaxlm_reference.scoring import probability
+from jaxlm_reference.snapshot.scoring import probability
 from monte_carlo import assert_frequencies, assert_means
 
 
@@ -160,7 +160,7 @@ def test_valid_text_chooses_the_best_weight(sentences):
         assert best <= model.perplexity(valid, with_oov=True) + 1e-4
 
 
-def test_plain_gibbs_and_nuts_are_options(sentences):
+def test_exhaustive_gibbs_and_nuts_are_options(sentences):
     slicing, gibbs = (
         jaxlm.LWLM(2).fit(sentences[:30], sweeps=4, chains=1, move=move, hyper="nuts")
         for move in ("slice", "gibbs")

@@ -4,8 +4,8 @@ from scipy import stats
 
 from fixed_seatings import assert_mean
 from jaxlm.errors import InputError
-from jaxlm.maths.measure import draw_probabilities
-from jaxlm.maths.tempered import log_tempered_stable
+from jaxlm.maths.credible import draw_probabilities
+from jaxlm.maths.numerics.tempered import log_tempered_stable
 from jaxlm_reference.records import PathCounts
 
 DRAWS = 60_000

@@ -15,7 +15,7 @@ import jaxlm
 from conftest import assert_same_model, python
 from jaxlm import InputError
 from jaxlm.files.container import FORMAT_VERSION, read_container, write_container
-from jaxlm_reference.invariants import check
+from jaxlm_reference.support.invariants import check
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

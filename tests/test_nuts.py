@@ -23,6 +23,7 @@ from fixed_seatings import (
     statistics_of,
 )
 from jaxlm.errors import InputError
+from jaxlm.files.flat import flatten
 from jaxlm.maths.chains import sample_hyperparameters
 from jaxlm.maths.nuts import ADAPTING_TRANSITIONS, Nuts
 from jaxlm.maths.priors import Contexts, PerContext, default_prior, hierarchical_prior, is_per_context
@@ -39,7 +40,7 @@ CONTEXTS = Contexts(
 
 
 def adaptation(state):
-    return [state[name].tolist() for name in sorted(state) if name.startswith("adaptation/")]
+    return [array.tolist() for array in flatten(state.nuts.adaptation).values()]
 
 
 def test_the_default_prior_gives_the_exact_posterior():
@@ -142,11 +143,12 @@ pickle.dump(sampler.step(state, statistics, 2, 10), sys.stdout.buffer)
 
 def test_a_fresh_process_with_other_settings_resumes_bit_for_bit():
     sampler = Nuts(2)
-    state = {name: values[0] for name, values in run(sampler, STATISTICS, 1, burn_in=0).items()}
-    state["transitions"] = np.array(60)  # as if in the middle of burn-in
+    state = sampler.step(sampler.start(STATISTICS), STATISTICS, 1, 10)  # in the middle of burn-in
     job = pickle.dumps((sampler, state, STATISTICS))
     resumed = subprocess.run([sys.executable, "-c", RESUME], input=job, capture_output=True, check=True)
-    np.testing.assert_equal(pickle.loads(resumed.stdout), sampler.step(state, STATISTICS, 2, 10))
+    np.testing.assert_equal(
+        flatten(pickle.loads(resumed.stdout)), flatten(sampler.step(state, STATISTICS, 2, 10))
+    )
     assert not jax.config.jax_enable_x64
 
 
@@ -154,8 +156,8 @@ def test_statistics_may_outgrow_their_padding():
     sampler = Nuts(2, discount=(0.2, 0.2), strength=(1.0, 1.0))
     state = sampler.start(STATISTICS, 0)
     grown = sampler.step(state, statistics_of([[list(range(1, 100))]]), 0, 0)
-    assert grown["capacity"] > 99 > state["capacity"]
-    assert sampler.step(grown, STATISTICS, 1, 0)["capacity"] == grown["capacity"]
+    assert grown.nuts.capacity > 99 > state.nuts.capacity
+    assert sampler.step(grown, STATISTICS, 1, 0).nuts.capacity == grown.nuts.capacity
 
 
 def test_threads_can_trace_priors_at_once():

@@ -16,8 +16,8 @@ from distributed import Client, LocalCluster
 
 import jaxlm
 from conftest import assert_same_model, python
-from jaxlm.files.checkpoint import FileCheckpoint
-from jaxlm_reference.invariants import check
+from jaxlm.training.checkpoint import Checkpoint
+from jaxlm_reference.support.invariants import check
 
 
 def assert_executor_changes_nothing(executor, sentences, plain, latent):
@@ -31,7 +31,7 @@ def test_one_thread(sentences, plain, latent):
 
 
 def test_a_dask_cluster_with_a_round_trip_after_every_sweep(sentences, plain, latent, monkeypatch):
-    monkeypatch.setattr("jaxlm.models.running._REMOTE_SECONDS", 0)
+    monkeypatch.setattr("jaxlm.training.running._REMOTE_SECONDS", 0)
     options = {"n_workers": 1, "threads_per_worker": 2, "dashboard_address": None, "host": "127.0.0.1"}
     with LocalCluster(**options) as cluster, Client(cluster) as client:
         assert_executor_changes_nothing(client.get_executor(), sentences, plain, latent)
@@ -62,8 +62,8 @@ def test_resuming_after_every_few_sweeps_gives_the_unbroken_model(
         if next(calls) % 5 == 0:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("jaxlm.models.running._LOCAL_SECONDS", 0)
-    monkeypatch.setattr(FileCheckpoint, "due", interrupt_sometimes)
+    monkeypatch.setattr("jaxlm.training.running._LOCAL_SECONDS", 0)
+    monkeypatch.setattr(Checkpoint, "due", interrupt_sometimes)
     model, stops = kind(2), 0
     while not hasattr(model, "vocabulary"):
         try:
@@ -72,7 +72,7 @@ def test_resuming_after_every_few_sweeps_gives_the_unbroken_model(
             stops += 1
     assert stops >= 2
     assert_same_model(model, unbroken)
-    for text, changed, message in ((sentences[1:], {}, "text"), (sentences, {"seed": 1}, "seed")):
+    for text, changed, message in ((sentences[1:], {}, "text"), (sentences, {"seed": 1}, "`seed`")):
         with pytest.raises(jaxlm.InputError, match=f"changed: {message}"):
             kind(2).fit(text, checkpoint=path, resume=True, **options | changed)
     with pytest.raises(jaxlm.InputError, match="`resume=True`"):
@@ -83,8 +83,7 @@ def test_resuming_after_every_few_sweeps_gives_the_unbroken_model(
 
 OFTEN = """
 from jaxlm.cli.main import main
-from jaxlm.files import checkpoint
-from jaxlm.models import running
+from jaxlm.training import checkpoint, running
 checkpoint.SECONDS_BETWEEN = running._LOCAL_SECONDS = 0
 raise SystemExit(main())
 """
@@ -138,8 +137,8 @@ def test_resuming_knows_a_prior_by_what_it_computes(tmp_path, monkeypatch, sente
         options = {"checkpoint": tmp_path / "checkpoint", "resume": True}
         return jaxlm.HPYLM(2).fit(sentences[:20], sweeps=2, prior=beta_prior(a), **options)
 
-    monkeypatch.setattr("jaxlm.models.running._LOCAL_SECONDS", 0)
-    monkeypatch.setattr("jaxlm.files.checkpoint.SECONDS_BETWEEN", 0)
+    monkeypatch.setattr("jaxlm.training.running._LOCAL_SECONDS", 0)
+    monkeypatch.setattr("jaxlm.training.checkpoint.SECONDS_BETWEEN", 0)
     assert_same_model(fit(2.0), fit(2.0))
     with pytest.raises(jaxlm.InputError, match="changed: prior"):
         fit(2.1)

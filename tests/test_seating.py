@@ -12,9 +12,9 @@ from jaxlm import Franchise, InputError, Uniform
 from jaxlm.checks import ExactPosterior
 from jaxlm_reference import events, seating
 from jaxlm_reference.errors import BrokenInvariant
-from jaxlm_reference.invariants import check
-from jaxlm_reference.packing import shared_tables
+from jaxlm_reference.hpylm import shared_tables
 from jaxlm_reference.records import Hyperparameters
+from jaxlm_reference.support.invariants import check
 from monte_carlo import assert_frequencies
 
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxlm.maths import variates
+from jaxlm.maths.numerics import variates
 
 DRAWS = 100_000
 FALSE_ALARM = 1e-6

@@ -17,8 +17,8 @@ from jaxlm.checks.protocol import LatentModel, LatentSampler
 from jaxlm.checks.report import Result, Verdict
 from jaxlm.errors import InputError
 from jaxlm.maths.generative import Emission, lwlm
+from jaxlm.maths.numerics.jax_settings import pinned_settings
 from jaxlm.maths.priors import TRACING
-from jaxlm.maths.scope import pinned_settings
 from jaxlm_reference.records import END, Array
 
 SWEEPS = 5000

@@ -12,21 +12,16 @@ from jaxlm.checks.report import Report
 from jaxlm.checks.suite import validate
 from jaxlm.maths.generative import uniform_base
 from jaxlm.maths.gibbs import Gibbs
-from jaxlm.models.arrays import under
-from jaxlm.models.chain_latent import LatentChain
-from jaxlm.models.chain_plain import PlainChain
-from jaxlm.models.latent_training import latent_chains
-from jaxlm.models.plain_training import plain_chains
-from jaxlm.models.settings import Schedule, Settings, Training
-from jaxlm.text.corpus import Corpus
+from jaxlm.models.hpylm.chain import HpylmChain, hpylm_chains
+from jaxlm.models.lwlm.chain import LwlmChain, lwlm_chains
+from jaxlm.models.settings import Settings
 from jaxlm.text.vocabulary import Vocabulary
+from jaxlm.training.options import Schedule, Training
 from jaxlm_reference import events as by_words
-from jaxlm_reference.index import ROOT, Trie, used, with_room
-from jaxlm_reference.latent.state import latent_words
-from jaxlm_reference.ordering import Lines, depths, lines_of
-from jaxlm_reference.records import END, START, Array, Hyperparameters
-from jaxlm_reference.seating import Seating, empty_seating
-from jaxlm_reference.sweep import plan_sweep, tally
+from jaxlm_reference import hpylm
+from jaxlm_reference.lwlm import latent_words
+from jaxlm_reference.records import END, START, Array, Hyperparameters, Lines, lines_of
+from jaxlm_reference.summary import every_dish
 
 _ENDLESS = 10**9  # sweeps: the checks decide when a chain stops
 _MOST_ADDED = 100  # events between one `clear` and the next
@@ -62,70 +57,50 @@ class OurHPYLM(Sampler):
         return f"HPYLM of order {self.order}, with {'NUTS' if self.hyper == 'nuts' else 'Gibbs'}"
 
     def start(self, events: Sequence[Event], seed: int) -> None:
-        self._chain = self._new_chain(events, seed)
-        self._names = _names_of(self._chain.problem.trie)
-        self._added: list[int] = []  # dishes, since the last `clear`
+        self._chain, self._cleared = self._new_chain(events, seed), False
 
     def sweep(self) -> Hyperparameters:
         chain = self._chain
-        if self._added:
-            grams = used(chain.seating.lookup)
-            chain.problem = chain.problem._replace(
-                visits=plan_sweep(grams, tally(np.array(self._added), len(grams)))
-            )
+        if self._cleared:
+            added = chain.seating.added[: len(self._every_ngram.customers)]
+            chain.problem = chain.problem._replace(text=hpylm.with_customers(self._every_ngram, added))
         chain.step()
-        return Hyperparameters(chain.seating.discount, chain.seating.strength)
+        return chain.hyper.values
 
     def seating(self) -> dict[Event, tuple[int, int]]:
-        dishes = self._chain.seating.dishes
-        served = np.flatnonzero(dishes["customers"])
-        counts = zip(dishes["customers"][served].tolist(), dishes["tables"][served].tolist(), strict=True)
-        return dict(zip((self._names[node] for node in served.tolist()), counts, strict=True))
+        dishes = every_dish(self._chain.seating).items()
+        return {
+            (tuple(word - _FIRST_ID for word in gram[:-1]), gram[-1] - _FIRST_ID): counts
+            for gram, counts in dishes
+        }
 
     def prob(self, context: Context, word: int) -> float:
         return by_words.prob(*self._arguments(context, word))
 
     def clear(self) -> None:
-        chain, (trie, self._names) = self._chain, self._every_ngram
-        hyper, groups = (
-            Hyperparameters(chain.seating.discount, chain.seating.strength),
-            depths(trie.levels[:-1]),
-        )
-        chain.seating = empty_seating(trie.lookup, groups, hyper, chain.seating.base, chain.rng, _MOST_ADDED)
-        chain.seating = chain.seating._replace(added=np.zeros(len(trie.lookup.grams), np.int32))
-        self._added = []
+        chain, self._cleared = self._chain, True
+        empty = hpylm.start(self._every_ngram, chain.hyper.values, chain.rng)
+        chain.seating = by_words.reserve(empty, _MOST_ADDED)
 
     def add(self, context: Context, word: int) -> None:
-        arguments = self._arguments(context, word)
-        by_words.add(*arguments)
-        self._added.append(by_words.find_dish(*arguments[:-1]))
+        by_words.add(*self._arguments(context, word))
 
-    def _arguments(self, context: Context, word: int) -> tuple[Seating, Array, int, float]:
+    def _arguments(self, context: Context, word: int) -> tuple[hpylm.Seating, Array, int, float]:
         seating, word = self._chain.seating, word + _FIRST_ID
         return seating, np.array(context, np.int32) + _FIRST_ID, word, seating.base[word]
 
     @cached_property
-    def _every_ngram(self) -> tuple[Trie, dict[int, Event]]:
-        """An index that stays in the level order which a sweep needs, whatever is added."""
+    def _every_ngram(self) -> hpylm.IndexedText:
+        """With no tokens. Whatever is added, its index stays in the level order that a sweep needs."""
         grams = itertools.product(range(self.vocabulary), repeat=self.order)
-        trie = self._new_chain([(gram[:-1], gram[-1]) for gram in grams], 0).problem.trie
-        return trie._replace(lookup=with_room(trie.lookup, self.order**2)), _names_of(trie)
+        text = self._new_chain([(gram[:-1], gram[-1]) for gram in grams], 0).problem.text
+        return hpylm.with_customers(text, np.zeros_like(text.customers))
 
-    def _new_chain(self, events: Sequence[Event], seed: int) -> PlainChain:
+    def _new_chain(self, events: Sequence[Event], seed: int) -> HpylmChain:
         words = Vocabulary([str(number) for number in range(_FIRST_ID + self.vocabulary)], ngrams=True)
         lines = _lines([[word + _FIRST_ID for word in (*context, last)] for context, last in events])
-        settings, training = Settings(self.order, ngrams=True), Training(hyper=self.hyper)
-        return plain_chains(
-            Corpus(words, lines, []), settings, training, _schedule(self.burn_in, seed), None
-        )[0]
-
-
-def _names_of(trie: Trie) -> dict[int, Event]:
-    """Each node's dish, in the checks' words."""
-    spelt: list[Context] = [()]
-    for prefix, word in used(trie.lookup)[["prefix", "word"]][ROOT + 1 :].tolist():
-        spelt.append((*spelt[prefix], word - _FIRST_ID))
-    return {node: (gram[:-1], gram[-1]) for node, gram in enumerate(spelt) if node != ROOT}
+        training, schedule = Training(hyper=self.hyper), _schedule(self.burn_in, seed)
+        return hpylm_chains(lines, words, Settings(self.order), training, schedule)[0]
 
 
 class OurLWLM(LatentSampler):
@@ -143,11 +118,11 @@ class OurLWLM(LatentSampler):
     def start(self, sentences: Sequence[Sequence[int]], seed: int) -> None:
         model, text = self.model, _lines([[START, *sentence, END] for sentence in sentences])
         settings = Settings(model.order, discount=tuple(model.discount), strength=tuple(model.strength))
-        usual = latent_chains(text, len(model.base), settings, Training(), _schedule(0, seed), None)[0]
+        usual = lwlm_chains(text, len(model.base), settings, None, Training(), _schedule(0, seed))[0]
         held = Gibbs(1, (model.emission_discount,), (model.emission_strength,))
         problem = usual.problem._replace(emission_base=model.emission_base, emission_sampler=held)
-        self._chain = LatentChain(problem, 0, usual.arrays() | under("emission", held.start()))
+        self._chain = LwlmChain(problem, 0, usual.state()._replace(emission=held.start()))
 
     def sweep(self) -> Array:
         self._chain.step()
-        return latent_words(self._chain.state)[self._chain.state.observed > END]
+        return latent_words(self._chain.latent)[self._chain.latent.observed > END]

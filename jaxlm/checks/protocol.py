@@ -16,6 +16,8 @@ class Unsupported(NotImplementedError):
 
 
 class Checkable:
+    """What every sampler under test has."""
+
     burn_in = 30  # sweeps that are discarded after each start; any adaptation must end within them
 
     @property

@@ -32,6 +32,7 @@ class Report:
 
     @property
     def failed(self) -> bool:
+        """Whether any check found a fault."""
         return any(result.verdict == Verdict.FAIL for result in self.results.values())
 
     def __str__(self) -> str:

@@ -16,8 +16,8 @@ from jaxlm.checks.protocol import LatentModel, LatentSampler, Sampler, Unsupport
 from jaxlm.checks.report import Report, Result, Verdict, Violation
 from jaxlm.errors import InputError
 from jaxlm.limits import require_integer
-from jaxlm.maths.ranges import checked_fixed
-from jaxlm.maths.scope import seed_words
+from jaxlm.maths.numerics.jax_settings import seed_words
+from jaxlm.maths.samplers import checked_fixed
 from jaxlm_reference.records import Hyperparameters
 
 DEEP_EFFORT = 10

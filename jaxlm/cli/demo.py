@@ -4,8 +4,9 @@ import re
 from argparse import Namespace
 from pydoc_data.topics import topics
 
-from jaxlm.api import HPYLM, LWLM
 from jaxlm.cli.output import aligned, emit, tell
+from jaxlm.models.hpylm import HPYLM
+from jaxlm.models.lwlm import LWLM
 
 _CONTEXTS = ("an exception is", "the return", "<s> if the")
 _GROUPS = 6

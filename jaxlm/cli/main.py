@@ -22,7 +22,7 @@ from jaxlm.errors import InputError
 from jaxlm_reference.errors import BrokenInvariant
 
 _INTERRUPTED = 130
-_FLAGS = {"vocabulary": "vocab"}
+_FLAGS = {"vocabulary": "vocab", "closed": "vocab"}
 
 
 def _cache_compiled_code() -> None:

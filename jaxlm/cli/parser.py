@@ -4,6 +4,7 @@ import argparse
 from typing import Any, NoReturn
 
 from jaxlm.errors import InputError
+from jaxlm.models import KINDS
 
 
 class _Parser(argparse.ArgumentParser):
@@ -53,7 +54,10 @@ def _train(parser: argparse.ArgumentParser) -> None:
     model.add_argument(
         "--strength", type=numbers, metavar="T,...", help="likewise; if negative, --strength=T,..."
     )
-    _flag(model, "--latent", "the latent words language model")
+    kinds = model.add_mutually_exclusive_group()
+    for name, (_, flag, purpose) in KINDS.items():
+        if flag:
+            kinds.add_argument(f"--{flag}", dest="kind", action="store_const", const=name, help=purpose)
     model.add_argument("--alpha", type=float, metavar="A", help="a symmetric Dirichlet emission prior")
     run = parser.add_argument_group("the run")
     _count(run, "--sweeps", None, "all sweeps, burn-in included (default 100, or 60 with --latent)")
@@ -131,16 +135,22 @@ def _validate(parser: argparse.ArgumentParser) -> None:
 _COMMANDS = (  # name, module, whether it takes a MODEL, its options, what it does
     ("demo", "demo", False, lambda parser: None, "train on Python's own documentation and show the result"),
     ("train", "training", False, _train, "train a model on text"),
-    ("score", "using", True, _score, "perplexity, or the log probability of each line or token"),
-    ("predict", "using", True, _predict, "the most probable next words"),
-    ("generate", "using", True, _generate, "draw sentences"),
-    ("inspect", "using", True, _inspect, "sizes, hyperparameters, diagnostics and one restaurant's tables"),
-    ("decode", "using", True, _decode, "the latent words of new text"),
-    ("table", "using", True, _table, "which words each latent word emits"),
-    ("export", "using", True, _export, "write an ARPA file"),
+    ("score", "model_commands", True, _score, "perplexity, or the log probability of each line or token"),
+    ("predict", "model_commands", True, _predict, "the most probable next words"),
+    ("generate", "model_commands", True, _generate, "draw sentences"),
+    (
+        "inspect",
+        "model_commands",
+        True,
+        _inspect,
+        "sizes, hyperparameters, diagnostics and one restaurant's tables",
+    ),
+    ("decode", "model_commands", True, _decode, "the latent words of new text"),
+    ("table", "model_commands", True, _table, "which words each latent word emits"),
+    ("export", "model_commands", True, _export, "write an ARPA file"),
     (
         "report",
-        "using",
+        "model_commands",
         True,
         lambda parser: _output(parser, "FILE.html"),
         "write an HTML page about a model",

@@ -1,5 +1,6 @@
 """jaxlm train"""
 
+import inspect
 import time
 from argparse import Namespace
 from contextlib import nullcontext
@@ -7,10 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from jaxlm.api import HPYLM, LWLM, load
 from jaxlm.cli.output import tell
 from jaxlm.errors import InputError
 from jaxlm.files.writing import claimed, is_stream
+from jaxlm.models import KINDS, model_class
+from jaxlm.models.base import LanguageModel, load
 from jaxlm.text.sources import Layout, read_word_list
 
 _MODEL_OPTIONS = ("order", "chars", "ngrams", "vocab_size", "min_count", "discount", "strength", "alpha")
@@ -28,26 +30,33 @@ _RUN_OPTIONS = (
 )
 
 
-def _new_model(options: Namespace, given: dict[str, Any]) -> HPYLM | LWLM:
+def _require_settings(kind: str, given: dict[str, Any]) -> None:
+    def takes(kind: str, setting: str) -> bool:
+        return setting in inspect.signature(model_class(kind)).parameters
+
+    for setting in (setting for setting in given if not takes(kind, setting)):
+        flags = " or ".join(
+            f"--{other.flag}" for name, other in KINDS.items() if other.flag and takes(name, setting)
+        )
+        raise InputError(
+            f"`{setting}` needs {flags}" if flags else f"--{KINDS[kind].flag} cannot go with `{setting}`"
+        )
+
+
+def _new_model(options: Namespace, given: dict[str, Any]) -> LanguageModel:
     if not options.text:
         raise InputError("name a TEXT to train on")
-    if options.latent and given.keys() & {"ngrams", "vocab_size"}:
-        raise InputError("--latent cannot go with --ngrams or --vocab-size")
-    if "alpha" in given and not options.latent:
-        raise InputError("--alpha is for a --latent model")
-    vocabulary = (
-        [*read_word_list(options.vocab, options.encoding), *[" "] * options.chars] if options.vocab else None
-    )
-    return LWLM(**given, vocabulary=vocabulary) if options.latent else HPYLM(**given, vocabulary=vocabulary)
+    kind = options.kind or next(name for name, kind in KINDS.items() if kind.flag is None)
+    _require_settings(kind, given)
+    if options.vocab:
+        given |= {"vocabulary": read_word_list(options.vocab, options.encoding) + [" "] * options.chars}
+    return model_class(kind)(**given)
 
 
-def _earlier_model(options: Namespace, given: dict[str, Any]) -> HPYLM | LWLM:
+def _earlier_model(options: Namespace, given: dict[str, Any]) -> LanguageModel:
     model = load(options.earlier)
-    if (
-        replace(model.settings, **given) != model.settings
-        or options.vocab
-        or options.latent > isinstance(model, LWLM)
-    ):
+    own = given.keys() <= vars(model.settings).keys() and options.kind in (None, model.kind)
+    if not own or options.vocab or replace(model.settings, **given) != model.settings:
         raise InputError(f"--from keeps the settings of {options.earlier}: leave out those that differ")
     return model
 
@@ -66,7 +75,7 @@ def _train(options: Namespace, checkpoint: str | None) -> None:
     model = _earlier_model(options, given) if options.earlier else _new_model(options, given)
     if options.resume and checkpoint and not Path(checkpoint).exists():
         tell(f"There is no {checkpoint}, so training starts from the beginning.")
-    run = {name: getattr(options, name) for name in _RUN_OPTIONS} | {
+    run: dict[str, Any] = {name: getattr(options, name) for name in _RUN_OPTIONS} | {
         "checkpoint": checkpoint,
         "progress": True,
     }
@@ -84,6 +93,5 @@ def _train(options: Namespace, checkpoint: str | None) -> None:
         if checkpoint:
             tell("To go on, run the same command with --resume.")
         raise
-    accepted = f", acceptance rate {model.acceptance_rate:.4f}" if isinstance(model, LWLM) else ""
-    size = f"{model.tokens:,} tokens, {len(model.words) - 1:,} types"
-    tell(f"Wrote {options.output}: {size}{accepted}, {time.monotonic() - began:.1f} s")
+    facts = [f"{model.tokens:,} tokens", f"{len(model.words) - 1:,} types", *map(" ".join, model.own_facts())]
+    tell(f"Wrote {options.output}: {', '.join(facts)}, {time.monotonic() - began:.1f} s")

@@ -1,1 +1,1 @@
-"""Model files, checkpoints, ARPA export and the report."""
+"""File formats, which know no model class."""

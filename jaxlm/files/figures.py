@@ -6,7 +6,6 @@ import io
 import numpy as np
 from matplotlib.figure import Figure
 
-from jaxlm.models.base import LanguageModel
 from jaxlm_reference.records import Array, Histogram
 
 _COLUMNS = 3
@@ -22,8 +21,8 @@ def _series(trace: dict[str, Array]) -> dict[str, Array]:
     }
     return series | {
         name.replace("_", " "): trace[name]
-        for name in ("emission_discount", "emission_strength", "log_joint")
-        if name in trace
+        for name in sorted(trace)
+        if trace[name].ndim == 2 and trace[name].dtype.kind == "f" and "/" not in name
     }
 
 
@@ -35,18 +34,18 @@ def _grid(titles: list[str]) -> Figure:
     return figure
 
 
-def traces(model: LanguageModel) -> Figure:
-    series = _series(model.trace)
+def traces(trace: dict[str, Array], burn_in: int) -> Figure:
+    series = _series(trace)
     figure = _grid(list(series))
     for axes, values in zip(figure.axes, series.values(), strict=True):
-        axes.axvspan(0, model.schedule.burn_in + 0.5, color="0.93")
+        axes.axvspan(0, burn_in + 0.5, color="0.93")
         axes.plot(np.arange(1, values.shape[1] + 1), values.T, linewidth=0.9)
     figure.axes[-1].set_xlabel("sweep")
     return figure
 
 
-def posteriors(model: LanguageModel) -> Figure:
-    series = _series(model.draws())
+def posteriors(draws: dict[str, Array]) -> Figure:
+    series = _series(draws)
     del series["log joint"]
     figure = _grid(list(series))
     for axes, values in zip(figure.axes, series.values(), strict=True):

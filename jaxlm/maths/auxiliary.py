@@ -23,7 +23,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxlm.maths import variates
+from jaxlm.maths.numerics import variates
 from jaxlm_reference.records import Array, Histogram, Statistics
 
 WIDTH = 256

@@ -10,7 +10,7 @@ from jaxlm.errors import InputError
 from jaxlm.limits import require_integer
 from jaxlm.maths import auxiliary, gibbs, slicing
 from jaxlm.maths.likelihood import Products, as_products, count_groups, require_groups
-from jaxlm.maths.scope import pinned_settings, seed_words
+from jaxlm.maths.numerics.jax_settings import pinned_settings, seed_words
 from jaxlm_reference.records import Array, Statistics
 
 if TYPE_CHECKING:  # these import NumPyro, which Gibbs does without
@@ -35,9 +35,9 @@ def sample_hyperparameters(
     prior's sample sites, and whether each transition "diverged". The chains start from different points.
     """
     for name, value, least in (("chains", chains, 1), ("draws", draws, 1), ("warmup", warmup, 0)):
-        require_integer(name, value, least)
+        require_integer(f"`{name}`", value, least)
     if method not in ("gibbs", "nuts"):
-        raise InputError(f"method must be 'gibbs' or 'nuts', not {method!r}")
+        raise InputError(f"`method` must be 'gibbs' or 'nuts', not {method!r}")
     if method == "gibbs" and prior is not None:
         raise InputError("a prior of your own needs method='nuts'")
     order = count_groups(statistics) if contexts is None else contexts.order
@@ -83,7 +83,7 @@ def _gibbs_chains(key: Any, start: Any, work: gibbs.Work, settings: Any, steps: 
 
 
 def _sample_nuts(kernel: "Kernel", statistics: Statistics, chains: int, steps: Array, seed: int) -> Any:
-    require_groups(statistics, kernel.posterior.groups)
+    require_groups(statistics, kernel.density.groups)
     return _nuts_chains(kernel, kernel.begin(seed, chains), as_products(statistics), steps)
 
 
@@ -91,9 +91,6 @@ def _sample_nuts(kernel: "Kernel", statistics: Statistics, chains: int, steps: A
 def _nuts_chains(kernel: "Kernel", starts: Any, products: Products, steps: Any) -> Any:
     def draw(chain: Any, count: jax.Array) -> Any:
         chain = kernel.advance(chain, products, count)
-        kept = [
-            name for name in chain if name in ("discount", "strength", "diverged") or name.startswith("site/")
-        ]
-        return chain, {name: chain[name] for name in kept}
+        return chain, chain.reported()
 
     return jax.vmap(lambda chain: jax.lax.scan(draw, chain, steps)[1])(starts)

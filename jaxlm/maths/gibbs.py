@@ -9,13 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlm.errors import InputError
-from jaxlm.maths import auxiliary, slicing, variates
+from jaxlm.maths import auxiliary, slicing
 from jaxlm.maths.likelihood import as_products, log_products, require_groups
-from jaxlm.maths.ranges import Fixed, bounds_a_free_discount, checked_fixed, is_free, with_fixed
-from jaxlm.maths.scope import pinned_settings, seed_words
+from jaxlm.maths.numerics import variates
+from jaxlm.maths.numerics.jax_settings import pinned_settings, seed_words
+from jaxlm.maths.samplers import Fixed, HyperState, bounds_a_free_discount, checked_fixed, is_free, with_fixed
 from jaxlm_reference.records import Array, Statistics
-
-State = dict[str, Array]
 
 # Every call takes this many rows, so one compilation serves every corpus and every sweep.
 _ROWS_PER_CALL = 64
@@ -30,9 +29,6 @@ class Gibbs:
 
     A tuple for `discount` or `strength` holds it fixed. Teh's step is followed by a slice move on the
     strength, which it mixes slowly; `slice_strength=False` leaves his step alone.
-
-    The state has "discount" and "strength", each (groups,), the random "key" and, after a step, the
-    seating's "log_likelihood" at the new values.
     """
 
     groups: int
@@ -56,23 +52,21 @@ class Gibbs:
                 raise InputError(f"{name} must be two positive numbers, not {pair}")
             object.__setattr__(self, name, tuple(float(value) for value in pair))
 
-    def start(self, statistics: Statistics | None = None, seed: int = 0) -> State:
+    def start(self, statistics: Statistics | None = None, seed: int = 0) -> HyperState:
         """The first state, which does not depend on the statistics."""
-        return {
-            "discount": with_fixed(np.full(self.groups, 0.5), self.discount),
-            "strength": with_fixed(np.ones(self.groups), self.strength),
-            "key": seed_words(seed, 1, np.uint64).reshape(()),
-        }
+        discount, strength = np.full(self.groups, 0.5), np.ones(self.groups)
+        key = seed_words(seed, 1, np.uint64).reshape(())
+        return HyperState(with_fixed(discount, self.discount), with_fixed(strength, self.strength), key)
 
-    def step(self, state: State, statistics: Statistics, sweep: int = 0, burn_in: int = 0) -> State:
+    def step(self, state: HyperState, statistics: Statistics, sweep: int = 0, burn_in: int = 0) -> HyperState:
         """One exact draw of the auxiliary variables, then of the free values. Nothing adapts."""
         require_groups(statistics, self.groups)
-        key, values = state["key"], np.array([state["discount"], state["strength"]], np.float64)
+        key, values = state.key, np.array(state.values, np.float64)
         products = as_products(statistics)
         if self.settings[1].any():
             key, values = self._draw(key, values, auxiliary.lay_out(statistics), slicing.as_blocks(products))
         fit = log_products(products, values[0], values[1], np)
-        return {"discount": values[0], "strength": values[1], "key": key, "log_likelihood": fit}
+        return HyperState(values[0], values[1], key, fit)
 
     @cached_property
     def settings(self) -> tuple[Array, Array, Array]:

@@ -14,19 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlm.errors import InputError
-from jaxlm.maths.ranges import in_range
-from jaxlm.maths.scope import is_traced
-from jaxlm_reference.records import Statistics
+from jaxlm.maths.numerics.jax_settings import is_traced
+from jaxlm.maths.numerics.rising import log_rising
+from jaxlm_reference.records import Statistics, in_range
 
 CUSTOMERS, TABLES, SIZES = range(3)  # the fields of Statistics
 
 # With more customers than this, float32's rounding moves the log likelihood by about 0.01 or more.
 FLOAT32_CUSTOMERS = 10_000
-
-_DIRECT_FACTORS = 8  # after these, Stirling's series is good to 1e-14
-_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360)
-_LOG1P_RATIO = tuple((-1) ** power / (power + 1) for power in range(1, 9))
-_SERIES_BELOW = 0.01
 
 
 class Products(NamedTuple):
@@ -41,7 +36,7 @@ class Products(NamedTuple):
 def log_likelihood(statistics: Statistics, discount: Any, strength: Any) -> Any:
     """The log probability of the seating, or −inf if a value is out of range.
 
-    `discount` and `strength` are each (groups,) or a scalar. A plain call works in float64. Inside your own
+    `discount` and `strength` are each (groups,) or a scalar. A direct call works in float64. Inside your own
     `jit`, `grad` or NumPyro model, a large seating needs float64 to be enabled and is refused without it.
     """
     xp = jnp if is_traced(discount, strength) else np
@@ -54,6 +49,18 @@ def log_likelihood(statistics: Statistics, discount: Any, strength: Any) -> Any:
     if discount.dtype != np.float64:
         require_float32_suffices(statistics)
     return log_products(as_products(statistics), discount, strength, xp)
+
+
+def seating_factor(name: str, statistics: Statistics, discount: Any, strength: Any) -> None:
+    """Observe a seating in a NumPyro model: add its log likelihood to the log density, outside any plate.
+
+    `discount` and `strength` are each (groups,) or a scalar. A large seating needs float64 to be enabled.
+    """
+    import numpyro  # Gibbs does without it
+
+    if jnp.result_type(float) != jnp.float64:
+        require_float32_suffices(statistics)
+    numpyro.factor(name, log_likelihood(statistics, discount, strength))
 
 
 def count_groups(statistics: Statistics) -> int:
@@ -96,42 +103,3 @@ def log_each_product(products: Products, discount: Any, strength: Any, xp: Modul
     step = xp.where(products.kind == TABLES, d, 1.0)
     first = xp.where(products.kind == SIZES, -d, theta) + step
     return products.power * log_rising(first, step, products.length, xp)
-
-
-def log_rising(first: Any, step: Any, length: Any, xp: ModuleType = jnp) -> Any:
-    """Σ_{i<length} log(first + i·step), for first > 0 and step ≥ 0.
-
-    The textbook form, a difference of log Γ(first/step + ·), loses every digit as the step nears 0.
-    So the first factors are multiplied out, and the rest is Stirling's series with its large terms cancelled.
-    """
-    pivot = first + _DIRECT_FACTORS * step
-    start, ratio = first / pivot, step / pivot  # scaled so that the product cannot overflow
-    head = 1.0
-    for i in range(_DIRECT_FACTORS):
-        head = head * xp.where(i < length, start + i * ratio, 1.0)
-    direct = xp.minimum(length, _DIRECT_FACTORS)
-    rest = length - direct
-    growth = rest * ratio
-    log_growth = xp.log1p(growth)
-    tail = rest * (xp.log(pivot + rest * step) + _log1p_ratio(growth, log_growth, xp)) - log_growth / 2
-    return direct * xp.log(pivot) + xp.log(head) + tail + _stirling(ratio / (1 + growth)) - _stirling(ratio)
-
-
-def _log1p_ratio(x: Any, log1p_x: Any, xp: ModuleType) -> Any:
-    """log(1 + x)/x − 1. Each branch gets an argument at which its gradient is finite."""
-    small = x < _SERIES_BELOW
-    near_zero = xp.where(small, x, 0.0)
-    series = near_zero * _polynomial(_LOG1P_RATIO, near_zero)
-    return xp.where(small, series, log1p_x / xp.where(small, 1.0, x) - 1)
-
-
-def _stirling(inverse: Any) -> Any:
-    """log Γ(z) less Stirling's approximation, at z = 1/inverse."""
-    return inverse * _polynomial(_STIRLING, inverse * inverse)
-
-
-def _polynomial(coefficients: tuple[float, ...], x: Any) -> Any:
-    total = coefficients[-1]
-    for coefficient in coefficients[-2::-1]:
-        total = total * x + coefficient
-    return total

@@ -4,14 +4,14 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from jaxlm.maths.scope import is_traced, pinned_settings
+from jaxlm.maths.numerics.jax_settings import is_traced, pinned_settings
 from jaxlm_reference.records import PathCounts
 
 
 def predictive_probability(counts: PathCounts, discount: ArrayLike, strength: ArrayLike) -> jax.Array:
     """p(word | context) under each sample, shaped (samples, queries).
 
-    `discount` and `strength` are (samples, groups) or (groups,). A plain call works in float64. Inside your
+    `discount` and `strength` are (samples, groups) or (groups,). A direct call works in float64. Inside your
     own `jit` or `grad` it works in the precision that you have enabled.
     """
     if is_traced(counts, discount, strength):

@@ -18,7 +18,8 @@ from numpyro import handlers
 from numpyro.infer import init_to_sample
 
 from jaxlm.errors import InputError
-from jaxlm.maths.scope import as_key, on_cpu, pinned_settings
+from jaxlm.maths.numerics.jax_settings import as_key, on_cpu, pinned_settings
+from jaxlm.maths.samplers import is_free, with_fixed
 from jaxlm_reference.records import Array
 
 # NumPyro keeps one stack of handlers for the whole process, so only one thread may run a model at a time.
@@ -27,14 +28,19 @@ TRACING = threading.RLock()
 
 @dataclass(frozen=True, eq=False)
 class Contexts:
-    """What a prior may know of each context. The root is first, and parents come before their children."""
+    """What a prior may know of each context. The root is first, and parents come before their children.
+
+    For n contexts: `depth` (n,) is how many words each has, `parent` (n,) the context without its oldest
+    word, `words` (n, order - 1) its ids, oldest first and padded with -1, and `occurrences` (n,) how many
+    training tokens follow it. `vocabulary` has the word of each id.
+    """
 
     order: int
-    depth: Array  # (n,) how many words the context has
-    parent: Array  # (n,) the context without its oldest word; 0 for the root
-    words: Array  # (n, order - 1) word ids, padded with -1
-    occurrences: Array  # (n,) how many training tokens follow the context
-    vocabulary: Sequence[str]  # the word of each id
+    depth: Array
+    parent: Array
+    words: Array
+    occurrences: Array
+    vocabulary: Sequence[str]
 
     @classmethod
     def root_only(cls, order: int) -> "Contexts":
@@ -56,10 +62,18 @@ class PerContext(NamedTuple):
 Prior = Callable[[Contexts], tuple[Any, Any]]
 
 
-def default_prior(contexts: Contexts) -> tuple[Any, Any]:
-    """d ~ Beta(1, 1) and θ ~ Gamma(1, 1) at each depth, under their simpler names."""
+def default_prior(contexts: Contexts, discount: Any = None, strength: Any = None) -> tuple[Any, Any]:
+    """d ~ Beta(1, 1) and θ ~ Gamma(1, 1) at each depth, under their simpler names.
+
+    What is fixed at every depth is not drawn, and a fixed strength keeps the discount above minus it.
+    """
+    lowest = np.maximum(-with_fixed(np.zeros(contexts.order), strength), 0.0)
     with numpyro.plate("depth", contexts.order):
-        return numpyro.sample("discount", dist.Uniform()), numpyro.sample("strength", dist.Exponential())
+        if is_free(discount, contexts.order).any():
+            discount = numpyro.sample("discount", dist.Uniform(lowest, 1.0))
+        if is_free(strength, contexts.order).any():
+            strength = numpyro.sample("strength", dist.Exponential())
+    return discount, strength
 
 
 def hierarchical_prior(contexts: Contexts) -> PerContext:
@@ -67,9 +81,8 @@ def hierarchical_prior(contexts: Contexts) -> PerContext:
 
     The depths' values have the default prior, and the two spreads are HalfNormal(0.5).
     """
-    with numpyro.plate("depth", contexts.order):
-        discount = numpyro.sample("depth_discount", dist.Uniform())
-        strength = numpyro.sample("depth_strength", dist.Exponential())
+    with handlers.scope(prefix="depth", divider="_"):
+        discount, strength = default_prior(contexts)
     logit_discount = jax.scipy.special.logit(discount)[contexts.depth] + _deviations("discount", contexts)
     log_strength = jnp.log(strength)[contexts.depth] + _deviations("strength", contexts)
     return PerContext(jax.nn.sigmoid(logit_discount), jnp.exp(log_strength))

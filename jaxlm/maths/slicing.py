@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlm.maths import variates
 from jaxlm.maths.likelihood import SIZES, Products, log_each_product
+from jaxlm.maths.numerics import variates
 
 _WINDOW = 5.0  # in log θ
 _MOST_TRIES = 60  # a group that has found no point by then stays where it is, which is as valid

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlm.errors import InputError
-from jaxlm.models.arrays import Arrays
+from jaxlm.files.flat import Arrays
 from jaxlm.text.encoding import Text
 from jaxlm_reference.records import Array
 

@@ -1,7 +1,12 @@
-"""What `inspect` and `report` say of a model, as rows of text."""
+"""What `inspect` and `report` say of a model, of any kind."""
+
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jaxlm.errors import InputError
+from jaxlm.files.html import Rows, Section
 from jaxlm.maths.diagnostics import (
     CONVERGED,
     LARGEST_RHAT,
@@ -10,15 +15,14 @@ from jaxlm.maths.diagnostics import (
     SMALLEST_ESS,
     Diagnosis,
 )
-from jaxlm.models.base import LanguageModel
-from jaxlm.models.lwlm import LWLM
-from jaxlm_reference.ordering import levels_of
-from jaxlm_reference.seating import Seating
+from jaxlm_reference import hpylm
+from jaxlm_reference.summary import regrouped, sizes_by_depth, statistics_of
 
-Rows = list[tuple[str, ...]]
+if TYPE_CHECKING:
+    from jaxlm.models.base import LanguageModel
 
 
-def facts(model: LanguageModel) -> Rows:
+def facts(model: "LanguageModel") -> Rows:
     schedule, unit = model.schedule, "characters" if model.settings.chars else "words"
     rows: Rows = [
         ("model", f"{type(model).__name__} of order {model.order} over {unit}"),
@@ -31,24 +35,17 @@ def facts(model: LanguageModel) -> Rows:
     ]
     if (diverged := model.draws().get("diverged")) is not None:
         rows.append(("divergent transitions", f"{diverged.sum():,} of {diverged.size:,} after burn-in"))
-    if isinstance(model, LWLM):
-        rows.append(("acceptance rate", f"{model.acceptance_rate:.4f}"))
-        rows.append(("weight of the plain HPYLM", f"{model.plain_weight:.3f}"))
-    return rows
+    return rows + model.own_facts()
 
 
-def sizes(seating: Seating, order: int) -> Rows:
-    levels = levels_of(seating.lookup.grams, order)
-    rows: Rows = [("depth", "restaurants", "dishes", "tables", "customers")]
-    for depth in range(order):
-        restaurants = seating.restaurants[levels[depth] : levels[depth + 1]]
-        dishes = seating.dishes["customers"][levels[depth + 1] : levels[depth + 2]]
-        occupied = np.count_nonzero(restaurants["customers"]), np.count_nonzero(dishes)
-        rows.append(tuple(f"{n:,}" for n in (depth, *occupied, restaurants["tables"].sum(), dishes.sum())))
-    return rows
+def sizes(seating: hpylm.Seating) -> Rows:
+    heading: Rows = [("depth", "restaurants", "dishes", "tables", "customers")]
+    return heading + [
+        tuple(f"{n:,}" for n in (depth, *row)) for depth, row in enumerate(sizes_by_depth(seating))
+    ]
 
 
-def parameters(model: LanguageModel, diagnosis: Diagnosis) -> Rows:
+def parameters(model: "LanguageModel", diagnosis: Diagnosis) -> Rows:
     rows: Rows = [("parameter", "mean", "sd", "R-hat", "ESS")]
     draws = model.draws()
     for name in diagnosis.rhat:
@@ -61,7 +58,7 @@ def parameters(model: LanguageModel, diagnosis: Diagnosis) -> Rows:
     return rows
 
 
-def verdict(model: LanguageModel, diagnosis: Diagnosis) -> str:
+def verdict(model: "LanguageModel", diagnosis: Diagnosis) -> str:
     rule = f"R-hat at most {LARGEST_RHAT} and ESS at least {SMALLEST_ESS}"
     share = diagnosis.divergent
     diverged = f" After burn-in, {share:.1%} of NUTS transitions diverged." if share else ""
@@ -74,7 +71,32 @@ def verdict(model: LanguageModel, diagnosis: Diagnosis) -> str:
         if diagnosis.verdict == NOT_CONVERGED
         else "is too short to tell if it has converged"
     )
-    advice = "Run more sweeps and chains before you report hyperparameters."
-    if isinstance(model, LWLM):
-        advice = "That is usual for latent words: chains settle on different classes, and are averaged."
-    return f"The run {state}, which takes {rule}. {advice}{diverged}"
+    return f"The run {state}, which takes {rule}. {model.convergence_advice}{diverged}"
+
+
+def report_sections(model: "LanguageModel") -> list[Section]:
+    if find_spec("matplotlib") is None:
+        raise InputError("a report needs Matplotlib: install it, or jaxlm with its [report] extra")
+    from jaxlm.files import figures
+
+    diagnosis, seating = model.diagnose(), regrouped(model.seating())
+    plots = (
+        (
+            "Traces",
+            "One line for each chain. Burn-in is shaded.",
+            figures.traces(model.trace, model.schedule.burn_in),
+        ),
+        ("Posteriors", "After burn-in, one colour for each chain.", figures.posteriors(model.draws())),
+        (
+            "Table sizes",
+            "In the first chain's last state.",
+            figures.table_sizes(statistics_of(seating).sizes),
+        ),
+    )
+    return [
+        Section("", rows=facts(model)),
+        Section("Sizes", rows=sizes(seating)),
+        Section("Diagnostics", verdict(model, diagnosis), parameters(model, diagnosis)),
+        *(Section(title, note, image=figures.as_uri(figure)) for title, note, figure in plots),
+        *model.own_sections(),
+    ]

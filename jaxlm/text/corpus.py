@@ -12,8 +12,7 @@ from jaxlm.errors import InputError
 from jaxlm.text.encoding import Numbering, number_text
 from jaxlm.text.sources import Layout, Sentences, Source, sources_of
 from jaxlm.text.vocabulary import MARKERS, Vocabulary, normal_form
-from jaxlm_reference.ordering import Lines, joined, lines_of
-from jaxlm_reference.records import UNKNOWN, Array
+from jaxlm_reference.records import UNKNOWN, Array, Lines, joined, lines_of
 
 _BLOCK = 1 << 18  # NumPy widens its indices, so a long text is looked up in blocks
 _LONG_WORD = 24  # letters, with a wide character as three: in no language is most of a text in longer words

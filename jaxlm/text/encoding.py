@@ -14,8 +14,7 @@ from jaxlm.errors import InputError
 from jaxlm.limits import MAX_TOKENS, require_memory
 from jaxlm.text.sources import Batch, Source, place
 from jaxlm.text.vocabulary import MARKERS, Vocabulary, visible
-from jaxlm_reference.ordering import Lines, lines_of
-from jaxlm_reference.records import END, START, Array
+from jaxlm_reference.records import END, START, Array, Lines, lines_of
 
 _MISSING, _INVISIBLE = -1, -2
 
@@ -84,10 +83,9 @@ def with_boundaries(ids: Array, lengths: Array) -> Lines:
 
 def _without_padding(ids: Array, lengths: Array, ngrams: bool) -> tuple[Array, Array]:
     """Drop invisible tokens, and the boundaries at each line's edges. An event keeps one at each edge."""
-    odd = np.flatnonzero(ids <= END)
-    if not len(odd):
+    if ids.min(initial=END + 1) > END:
         return ids, lengths
-    ends = np.cumsum(lengths)
+    odd, ends = np.flatnonzero(ids <= END), np.cumsum(lengths)
     line, kind = np.searchsorted(ends, odd, "right"), ids[odd]
     first, last = np.searchsorted(line, line), np.searchsorted(line, line, "right") - 1
     at = np.arange(len(odd))

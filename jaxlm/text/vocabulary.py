@@ -143,8 +143,9 @@ class Vocabulary:
         return self.ids.get(normal_form(self.spelling(token))) if number is None else number
 
     def id_of(self, token: str) -> int:
-        number = self.find(token)
-        return self.unseen if number is None else number
+        if type(token) is str and (number := self.ids.get(token)) is not None:
+            return number
+        return self.unseen if (number := self.find(token)) is None else number
 
     def context_ids(self, context: Sequence[str]) -> list[int]:
         if isinstance(context, str):
@@ -152,8 +153,8 @@ class Vocabulary:
                 raise InputError(f"a context is a list of words, not a string: pass {context.split()!r}")
             context = self.split_context(context)
         ids = list(map(self.id_of, context))
-        while START in ids[1:] and ids[0] == ids[1] == START:
+        while END in ids or START in ids[1:]:
+            if ids[:2] != [START, START]:
+                raise InputError("a context may begin with <s>, and holds no other sentence boundary")
             del ids[0]
-        if END in ids or START in ids[1:]:
-            raise InputError("a context may begin with <s>, and holds no other sentence boundary")
         return ids

@@ -3,13 +3,43 @@
 `Franchise.reserve` gives a seating with room for it. `begin`, `commit` and `rollback` are in `seating`.
 """
 
+from typing import Any
+
 from jaxlm_reference import seating as seats
 from jaxlm_reference.errors import InputError
-from jaxlm_reference.index import NONE, ROOT, find, find_all, find_longest
-from jaxlm_reference.jit import inline, kernel
 from jaxlm_reference.records import Array
 from jaxlm_reference.seating import ADDED, NOT_RECORDING, Seating
-from jaxlm_reference.tables import NO_BIN
+from jaxlm_reference.support.index import (
+    NONE,
+    ROOT,
+    find,
+    find_all,
+    find_longest,
+    lengthened,
+    room_in,
+    with_room,
+)
+from jaxlm_reference.support.jit import inline, kernel
+from jaxlm_reference.support.size_bins import NO_BIN
+
+
+def reserve(seating: Seating, changes: int, words: int = 0) -> Seating:
+    """The seating with room for this many more adds and removes, of word ids below `words`."""
+    index, steps = with_room(seating.lookup, changes * seating.order**2), changes * (seating.order + 1) + 2
+    needs = {
+        "bins": seating.bins[NO_BIN].tables + steps,
+        "journal": seating.recorded[0] + steps,
+        "base": words,
+    }
+    longer: dict[str, Any] = {
+        name: 2 * int(need) for name, need in needs.items() if need > len(getattr(seating, name))
+    }
+    if len(seating.added) < len(index.grams):
+        longer |= dict.fromkeys(("dishes", "restaurants", "added"), len(index.grams))
+    if not longer:
+        return seating
+    longer = {name: lengthened(getattr(seating, name), room) for name, room in longer.items()}
+    return seating._replace(lookup=index, **longer)
 
 
 @inline
@@ -36,8 +66,7 @@ def _require_room(seating: Seating) -> None:
 def _make_context(seating: Seating, context: Array) -> int:
     if len(context) >= seating.order:
         raise InputError("a context has at most order - 1 words")
-    room = min(len(seating.lookup.grams), len(seating.added)) - seating.lookup.size[0]
-    if room < (len(context) + 1) ** 2:
+    if not len(seating.added) or room_in(seating.lookup) < (len(context) + 1) ** 2:
         raise MemoryError("the index is full: reserve more room first")
     for word in context:
         if not 0 <= word < 2**31:
@@ -84,15 +113,18 @@ def remove(seating: Seating, context: Array, word: int) -> bool:
 
 @kernel
 def prob(seating: Seating, context: Array, word: int, base: float) -> float:
+    """p(word | context), for a word whose base probability is now `base`."""
     _set_base(seating, word, base)
     return seats.predict(seating, find_longest(seating.lookup, context), word)[0]
 
 
 @kernel
 def undo(seating: Seating) -> None:
+    """`seating.rollback`, compiled for a call from Python."""
     seats.rollback(seating)
 
 
 @kernel
 def restaurant_for(seating: Seating, context: Array) -> int:
+    """The context's node, which is made if it is new."""
     return _make_context(seating, context)

@@ -10,20 +10,12 @@ import numpy as np
 from jaxlm_reference import events
 from jaxlm_reference import seating as seats
 from jaxlm_reference.errors import InputError
-from jaxlm_reference.index import (
-    NONE,
-    ROOT,
-    index_of,
-    lengthened,
-    only_root,
-    with_room,
-)
-from jaxlm_reference.invariants import table_sizes
-from jaxlm_reference.records import Array, Hyperparameters, Statistics
-from jaxlm_reference.rng import new_rng
+from jaxlm_reference.records import Array, Hyperparameters, Statistics, in_range
 from jaxlm_reference.seating import ADDED, NOT_RECORDING, Seating
-from jaxlm_reference.statistics import statistics_of
-from jaxlm_reference.tables import NO_BIN
+from jaxlm_reference.summary import statistics_of
+from jaxlm_reference.support.index import NONE, ROOT, index_of, only_root
+from jaxlm_reference.support.invariants import table_sizes
+from jaxlm_reference.support.rng import new_rng
 
 
 class BaseMeasure(Protocol):
@@ -44,10 +36,11 @@ class Uniform:
     types: int
 
     def prob(self, word: object) -> float:
+        """The same for every word."""
         return 1 / self.types
 
     def opened(self, word: object) -> None:
-        pass
+        """It keeps no counts, and so ignores tables."""
 
     closed = opened
 
@@ -56,8 +49,11 @@ _unseeded = itertools.count()
 
 
 class Franchise:
-    """Words are any hashable values, and new ones may come at any time. `order` is `len(discount)`.
+    """A hierarchy of Pitman-Yor restaurants, to build a model of your own on.
 
+    Words are any hashable values, and new ones may come at any time. A context is a list of them, oldest
+    first, of which the last `order - 1` count. `discount` and `strength` have a value for each depth, root
+    first, and so give the order. `base` is the base measure: `Uniform(types)`, or your own `BaseMeasure`.
     Without a `seed`, each franchise that a program makes takes the next of a fixed series of streams.
     """
 
@@ -74,26 +70,17 @@ class Franchise:
         self.ids: dict[Hashable, int] = {}
         hyper = _checked(discount, strength, self.order)
         rng = new_rng(0, next(_unseeded)) if seed is None else new_rng(seed)
-        self.seating = seats.empty_seating(index_of(only_root()), np.zeros(1), hyper, np.zeros(0), rng, 0)
+        self.seating = seats.empty_seating(
+            index_of(only_root()), self.order, np.zeros(1), hyper, np.zeros(0), rng, 0
+        )
 
     def reserve(self, changes: int, words: int = 0) -> Seating:
-        """Make room for this many more adds and removes, of word ids below `words`. Returns `seating`."""
-        seating = self.seating
-        index = with_room(seating.lookup, changes * self.order**2)
-        if index is not seating.lookup:
-            seating = seats.on_index(seating, index)
-        steps = changes * (self.order + 1) + 2
-        needs = {
-            "bins": seating.bins[NO_BIN].tables + steps,
-            "journal": seating.recorded[0] + steps,
-            "base": words,
-        }
-        for name, needed in needs.items():
-            if needed > len(getattr(seating, name)):
-                longer: Any = lengthened(getattr(seating, name), 2 * int(needed))
-                seating = seating._replace(**{name: longer})
-        self.seating = seating
-        return seating
+        """Make room for this many more adds and removes, of word ids below `words`.
+
+        Returns the state for `events` to work on, which replaces any that was returned before.
+        """
+        self.seating = events.reserve(self.seating, changes, words)
+        return self.seating
 
     def _encode(self, context: Sequence[Hashable], *word: Hashable) -> Array:
         if isinstance(context, str | bytes) and context:
@@ -106,16 +93,19 @@ class Franchise:
         return ids
 
     def prob(self, word: Hashable, context: Sequence[Hashable] = ()) -> float:
+        """p(word | context) in the present seating."""
         ids = self._encode(context, word)
         return events.prob(self.seating, ids[:-1], int(ids[-1]), float(self.base.prob(word)))
 
     def add(self, word: Hashable, context: Sequence[Hashable] = ()) -> None:
+        """Seat one customer, at a table drawn from its conditional."""
         ids = self._encode(context, word)
         opened = events.add(self.seating, ids[:-1], int(ids[-1]), float(self.base.prob(word)))
         if opened:
             self.base.opened(word)
 
     def remove(self, word: Hashable, context: Sequence[Hashable] = ()) -> None:
+        """Take out one customer that `add` seated. Raises KeyError if there is none."""
         ids = self._encode(context, word)
         if events.remove(self.seating, ids[:-1], int(ids[-1])):
             self.base.closed(word)
@@ -135,6 +125,7 @@ class Franchise:
             getattr(self.base, ending)()
 
     def commit(self) -> None:
+        """Keep every change since `begin`."""
         self._end_block("commit")
         seats.commit(self.seating)
 
@@ -159,9 +150,7 @@ class Franchise:
 
     def set_hyperparameters(self, discount: Sequence[float], strength: Sequence[float]) -> None:
         """One value for each group: the depths, and then each restaurant that `own_group` set apart."""
-        self.seating.discount[:], self.seating.strength[:] = _checked(
-            discount, strength, len(self.seating.discount)
-        )
+        seats.set_hyperparameters(self.seating, _checked(discount, strength, len(self.seating.discount)))
 
     def own_group(self, context: Sequence[Hashable], discount: float, strength: float) -> int:
         """Give one restaurant hyperparameters of its own. Returns their group."""
@@ -190,6 +179,6 @@ def _checked(discount: Any, strength: Any, groups: int) -> Hyperparameters:
         d, theta = (np.array(np.broadcast_to(np.array(each, float), groups)) for each in (discount, strength))
     except (TypeError, ValueError):
         raise InputError(f"discount and strength need {groups} numbers each") from None
-    if not ((d >= 0) & (d < 1) & (theta > -d) & (theta < np.inf)).all():
+    if not in_range(d, theta).all():
         raise InputError("a discount must be at least 0 and below 1, and a strength above minus the discount")
     return Hyperparameters(d, theta)

@@ -1,96 +1,77 @@
-"""The Chinese restaurant franchise: add a customer, remove one, and take either back.
+"""The Chinese restaurant franchise: Teh's WordProbability, AddCustomer and RemoveCustomer.
 
-Every model seats its customers here. A `dish` or `context` is a node of the index.
+Each context u has a restaurant, whose parent u' drops the oldest word, and each table sends one customer to
+the parent. Above the root is the base measure. Every model seats its customers here.
+
+A `context` or a `dish` is a node of the index, which is an n-gram. The dish uw is served in the restaurant of
+its `prefix` u, and its `suffix` u'w is the same dish in the parent.
+
+Teh's routines are recursive, and ours are loops. Unrolled, the rule of `restaurant.py` is a sum of *terms*,
+
+    p(w | u) = Σ_v reach_v · scale_v · (c_vw - d·t_vw)  +  reach_base · base(w)
+
+over the restaurants v from u up to the root, where reach_v multiplies the backoffs of those before v. The
+term of v is the probability that a customer opens a table in every restaurant before v, and joins one in v.
 """
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlm_reference.index import NONE, ROOT, Index, extend, find, length, lengthened
-from jaxlm_reference.jit import Count, Id, inline, record
-from jaxlm_reference.predictive import discounted, weights
 from jaxlm_reference.records import Array, Hyperparameters
-from jaxlm_reference.rng import uniform
-from jaxlm_reference.tables import (
-    BIN,
-    DISH,
-    LONE_TABLE,
-    NEW_TABLE,
-    NO_BIN,
-    Table,
-    find_table,
-    pick_table,
-    resize_table,
-)
+from jaxlm_reference.restaurant import change_table, discounted, pick_customer, pick_table, weights
+from jaxlm_reference.support.index import NONE, ROOT, Index, extend, find, length
+from jaxlm_reference.support.jit import Count, Id, inline, record
+from jaxlm_reference.support.rng import uniform
+from jaxlm_reference.support.size_bins import BIN, DISH, NEW_TABLE, Table, find_table
 
 RESTAURANT = record(customers=Count, tables=Count, group=Id)
-CHANGE = record(dish=Id, seats=Count, change=Count)
+CHANGE = record(dish=Id, seats=Count, change=Count)  # the table of `seats` at `dish` had `change` more
 NOT_RECORDING = -1
-ADDED = -1  # as a change's `seats`: it is one of `added`, and not of a table
+ADDED = -1  # as a change's `seats`: the change is to `added`, and not to a table
 
 
 class Seating(NamedTuple):
+    """The state of a franchise. Its owner sizes the arrays, since compiled code never allocates."""
+
     lookup: Index
-    dishes: Array  # (nodes,) DISH
-    restaurants: Array  # (nodes that can be contexts,) RESTAURANT: totals over the dishes
+    order: int
+    dishes: Array  # (nodes,) DISH: c_uw, t_uw and the first of its bins
+    restaurants: Array  # (nodes that can be contexts,) RESTAURANT: c_u, t_u and its group
     bins: Array  # (capacity,) BIN; a bin for each customer of the text is always enough
     discount: Array  # (groups,) float64
     strength: Array  # (groups,) float64
     base: Array  # (words,) float64: the base measure
     rng: Array
-    journal: Array  # (capacity,) CHANGE: the table of `seats` at `dish` had `change` more customers
+    journal: Array  # (capacity,) CHANGE: all since `begin`
     recorded: Array  # (1,) int64: changes in the journal, or NOT_RECORDING
-    added: Array  # (nodes,) int32: customers that came through `events` and not from a table; or empty
-    order: int
+    added: Array  # (nodes,) int32: customers that came through `events`; empty unless it reserved room
 
 
-def empty_seating(
-    index: Index, groups: Array, hyper: Hyperparameters, base: Array, rng: Array, customers: int
-) -> Seating:
-    """A franchise with room for `customers`, and one restaurant for each of `groups`."""
-    restaurants = np.zeros(len(groups), RESTAURANT)
-    restaurants["group"] = groups
-    dishes, bins = np.zeros(len(index.grams), DISH), np.zeros(customers + 2, BIN)
-    discount, strength = np.array(hyper.discount, float), np.array(hyper.strength, float)
-    journal, recorded = np.zeros(256, CHANGE), np.array([NOT_RECORDING])
-    added = np.zeros(0, Count)
-    return Seating(
-        index,
-        dishes,
-        restaurants,
-        bins,
-        discount,
-        strength,
-        base,
-        rng,
-        journal,
-        recorded,
-        added,
-        len(discount),
-    )
+class Stop(NamedTuple):
+    """Where a walk along the terms ended."""
 
-
-def on_index(seating: Seating, index: Index) -> Seating:
-    """The same seating on an index of the same nodes with more room, where any node can be a context."""
-    dishes, restaurants = (rows[: index.size[0]] for rows in (seating.dishes, seating.restaurants))
-    room = len(index.grams)
-    return seating._replace(
-        lookup=index,
-        dishes=lengthened(dishes, room),
-        restaurants=lengthened(restaurants, room),
-        added=lengthened(seating.added, room),
-    )
+    dish: int  # whose term holds the target, or else the first dish past the end of the walk
+    passed: float  # the sum of the terms before it
+    reach: float
+    scale: float
 
 
 @inline
-def dish_for(seating: Seating, context: int, word: int) -> int:
-    """The dish of `word` in `context`. New restaurants on its way join the group of their depth."""
-    first_new = seating.lookup.size[0]
-    dish = extend(seating.lookup, context, word)
-    for node in range(first_new, seating.lookup.size[0]):
-        seating.restaurants[node].group = length(seating.lookup, node)
-    return dish
+def walk_terms(weigh: Any, franchise: Any, grams: Array, dish: int, end: int, target: float) -> Stop:
+    """Add up terms from a dish towards the root, until they exceed `target` or the dish is `end` or less.
+
+    `weigh(franchise, dish)` gives (scale, backoff, c_vw - d·t_vw), so kept samples take this same walk.
+    """
+    passed, reach = 0.0, 1.0
+    while dish > end:
+        scale, backoff, tables = weigh(franchise, dish)
+        term = reach * scale * tables
+        if target < passed + term:
+            return Stop(dish, passed, reach, scale)
+        passed, reach, dish = passed + term, reach * backoff, grams[dish].suffix
+    return Stop(dish, passed, reach, 0.0)
 
 
 @inline
@@ -103,22 +84,65 @@ def restaurant_weights(seating: Seating, context: int) -> tuple[float, float, fl
 
 
 @inline
+def _weigh(seating: Seating, dish: int) -> tuple[float, float, float]:
+    scale, backoff, discount = restaurant_weights(seating, seating.lookup.grams[dish].prefix)
+    return scale, backoff, discounted(seating.dishes[dish].customers, seating.dishes[dish].tables, discount)
+
+
+@inline
+def term_under(seating: Seating, dish: int, target: float) -> Stop:
+    """With the terms of p(w | u) laid end to end, the one under `target`. The base measure's is ROOT."""
+    return walk_terms(_weigh, seating, seating.lookup.grams, dish, ROOT, target)
+
+
+@inline
 def dish_probability(seating: Seating, dish: int) -> float:
-    """p(w | u), summed over the restaurants at which the customer could join an existing table."""
-    word = seating.lookup.grams[dish].word
-    probability, reach = 0.0, 1.0
+    """Teh's WordProbability: p(w | u) for the dish uw."""
+    every = term_under(seating, dish, math.inf)
+    return every.passed + every.reach * seating.base[seating.lookup.grams[dish].word]
+
+
+@inline
+def add_customer(seating: Seating, dish: int) -> tuple[float, bool]:
+    """Teh's AddCustomer. Returns p(w | u) before the customer sat, and whether a root table opened.
+
+    Teh draws once in each restaurant: join with weight c_vw - d·t_vw, or open a table with weight
+    (θ + d·t_v)·p(w | v') and recurse. Multiplied along the way, those chances make the chance of stopping in
+    v its term over p(w | u). So one draw picks the term, and what is left of it picks the table.
+    """
+    probability = dish_probability(seating, dish)
+    target = uniform(seating.rng) * probability
+    stop = term_under(seating, dish, target)
+    while dish != stop.dish:
+        _change_table(seating, dish, NEW_TABLE, 1)
+        dish = seating.lookup.grams[dish].suffix
+    if dish == ROOT:
+        return probability, True
+    discount = seating.discount[seating.restaurants[seating.lookup.grams[dish].prefix].group]
+    unit = stop.reach * stop.scale
+    table = pick_table(seating.bins, seating.dishes[dish], discount, unit, target - stop.passed)
+    _change_table(seating, dish, table, 1)
+    return probability, False
+
+
+@inline
+def remove_customer(seating: Seating, dish: int) -> bool:
+    """Teh's RemoveCustomer: any one leaves, and a table that empties recalls its customer from the parent.
+
+    Returns whether a root table closed.
+    """
     while dish != ROOT:
-        gram, counts = seating.lookup.grams[dish], seating.dishes[dish]
-        scale, backoff, discount = restaurant_weights(seating, gram.prefix)
-        probability += reach * scale * discounted(counts.customers, counts.tables, discount)
-        reach *= backoff
-        dish = gram.suffix
-    return probability + reach * seating.base[word]
+        table = pick_customer(seating.bins, seating.dishes[dish], seating.rng)
+        _change_table(seating, dish, table, -1)
+        if table.seats > 1:
+            return False
+        dish = seating.lookup.grams[dish].suffix
+    return True
 
 
 @inline
 def predict(seating: Seating, context: int, word: int) -> tuple[float, int]:
-    """p(word | context), and the longest n-gram of the two that has customers (or ROOT)."""
+    """p(word | context) where the dish may not exist, and the longest dish that has customers (or ROOT)."""
     reach = 1.0
     while True:
         if seating.restaurants[context].customers > 0:
@@ -131,16 +155,32 @@ def predict(seating: Seating, context: int, word: int) -> tuple[float, int]:
         context = seating.lookup.grams[context].suffix
 
 
+# Blocks: a Metropolis-Hastings move that is rejected must put every table back as it was.
+
+
 @inline
-def _apply(seating: Seating, dish: int, table: Table, change: int) -> None:
-    counts, restaurant = seating.dishes[dish], seating.restaurants[seating.lookup.grams[dish].prefix]
-    counts.customers += change
-    restaurant.customers += change
-    if table.seats == 0 or table.seats + change == 0:
-        counts.tables += change
-        restaurant.tables += change
-    else:
-        resize_table(seating.bins, counts, table, change)
+def begin(seating: Seating) -> None:
+    """Record every change from here on, until `commit` or `rollback`."""
+    seating.recorded[0] = 0
+
+
+@inline
+def commit(seating: Seating) -> None:
+    """Keep every change since `begin`."""
+    seating.recorded[0] = NOT_RECORDING
+
+
+@inline
+def rollback(seating: Seating) -> None:
+    """Restore every table to what it was at `begin`."""
+    for position in range(seating.recorded[0] - 1, -1, -1):
+        entry = seating.journal[position]
+        if entry.seats == ADDED:
+            seating.added[entry.dish] -= entry.change
+        else:
+            table = find_table(seating.bins, seating.dishes[entry.dish], entry.seats + entry.change)
+            _apply(seating, entry.dish, table, -entry.change)
+    commit(seating)
 
 
 @inline
@@ -156,63 +196,52 @@ def note(seating: Seating, dish: int, seats: int, change: int) -> None:
 
 
 @inline
+def _apply(seating: Seating, dish: int, table: Table, change: int) -> None:
+    restaurant = seating.restaurants[seating.lookup.grams[dish].prefix]
+    change_table(seating.bins, restaurant, seating.dishes[dish], table, change)
+
+
+@inline
 def _change_table(seating: Seating, dish: int, table: Table, change: int) -> None:
     note(seating, dish, table.seats, change)
     _apply(seating, dish, table, change)
 
 
-@inline
-def add_customer(seating: Seating, dish: int) -> tuple[float, bool]:
-    """Seat a customer. Returns its probability before it sat, and whether it opened a table at the root."""
-    probability = dish_probability(seating, dish)
-    # One draw picks a term of that sum, and then a table within the term.
-    target, reach = uniform(seating.rng) * probability, 1.0
-    while dish != ROOT:
-        gram, counts = seating.lookup.grams[dish], seating.dishes[dish]
-        scale, backoff, discount = restaurant_weights(seating, gram.prefix)
-        joining = reach * scale * discounted(counts.customers, counts.tables, discount)
-        if target < joining:
-            _change_table(seating, dish, pick_table(seating.bins, counts, discount, reach * scale, target), 1)
-            return probability, False
-        _change_table(seating, dish, NEW_TABLE, 1)
-        target, reach = target - joining, reach * backoff
-        dish = gram.suffix
-    return probability, True
+# Making a seating, and new dishes in it.
+
+
+def empty_seating(
+    index: Index, order: int, groups: Array, hyper: Hyperparameters, base: Array, rng: Array, customers: int
+) -> Seating:
+    """A franchise with room for `customers`, and one restaurant for each of `groups`."""
+    restaurants = np.zeros(len(groups), RESTAURANT)
+    restaurants["group"] = groups
+    return Seating(
+        lookup=index,
+        order=int(order),
+        dishes=np.zeros(len(index.grams), DISH),
+        restaurants=restaurants,
+        bins=np.zeros(customers + 2, BIN),
+        discount=np.array(hyper.discount, float),
+        strength=np.array(hyper.strength, float),
+        base=base,
+        rng=rng,
+        journal=np.zeros(0, CHANGE),
+        recorded=np.array([NOT_RECORDING]),
+        added=np.zeros(0, Count),
+    )
+
+
+def set_hyperparameters(seating: Seating, hyper: Hyperparameters) -> None:
+    """Give each group these values from now on."""
+    seating.discount[:], seating.strength[:] = hyper
 
 
 @inline
-def remove_customer(seating: Seating, dish: int) -> bool:
-    """Remove one of the dish's customers at random. Returns whether that closed a table at the root."""
-    while dish != ROOT:
-        counts, table = seating.dishes[dish], LONE_TABLE
-        if counts.first_bin != NO_BIN:
-            table = pick_table(seating.bins, counts, 0.0, 1.0, uniform(seating.rng) * counts.customers)
-        _change_table(seating, dish, table, -1)
-        if table.seats > 1:
-            return False
-        dish = seating.lookup.grams[dish].suffix
-    return True
-
-
-@inline
-def begin(seating: Seating) -> None:
-    """Record every change from here on, until `commit` or `rollback`."""
-    seating.recorded[0] = 0
-
-
-@inline
-def commit(seating: Seating) -> None:
-    seating.recorded[0] = NOT_RECORDING
-
-
-@inline
-def rollback(seating: Seating) -> None:
-    """Restore every table to what it was at `begin`."""
-    for position in range(seating.recorded[0] - 1, -1, -1):
-        entry = seating.journal[position]
-        if entry.seats == ADDED:
-            seating.added[entry.dish] -= entry.change
-            continue
-        table = find_table(seating.bins, seating.dishes[entry.dish], entry.seats + entry.change)
-        _apply(seating, entry.dish, table, -entry.change)
-    commit(seating)
+def dish_for(seating: Seating, context: int, word: int) -> int:
+    """The dish of `word` in `context`. New restaurants on its way join the group of their depth."""
+    first_new = seating.lookup.size[0]
+    dish = extend(seating.lookup, context, word)
+    for node in range(first_new, seating.lookup.size[0]):
+        seating.restaurants[node].group = length(seating.lookup, node)
+    return dish

@@ -1,0 +1,1 @@
+"""Numerical helpers, which hold none of the model."""

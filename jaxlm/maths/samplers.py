@@ -1,0 +1,106 @@
+"""What Gibbs and NUTS have in common: their state, and values held fixed. It does not import JAX."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from jaxlm.errors import InputError
+from jaxlm_reference.records import Array, Hyperparameters, Statistics, in_range
+
+Fixed = Sequence[float | None] | None  # a value for each group; None, there or in all, means to sample it
+
+
+class Adaptation(NamedTuple):
+    """NumPyro's `HMCAdaptState`, without its key."""
+
+    step_size: Array
+    inverse_mass_matrix: Array
+    mass_matrix_sqrt: Array
+    mass_matrix_sqrt_inv: Array
+    step_size_averages: list[Array]
+    mass_matrix_moments: list[Array]
+    window: Array
+
+
+class NutsState(NamedTuple):
+    position: Array  # (dimension,): the prior's sites, unconstrained
+    sites: dict[str, Array]  # the same by name, for a user's prior
+    transitions: Array  # taken so far
+    diverged: Array  # whether the last one did
+    adaptation: Adaptation
+    capacity: Array  # the likelihood's products are padded to this many, so that it is seldom compiled anew
+
+
+class HyperState(NamedTuple):
+    """A hyperparameter chain."""
+
+    discount: Array  # (groups,)
+    strength: Array  # (groups,)
+    key: Array | None = None  # of its random numbers, once it has started
+    log_likelihood: Array | None = None  # of the seating at these values, after a step
+    nuts: NutsState | None = None
+
+    @property
+    def values(self) -> Hyperparameters:
+        return Hyperparameters(self.discount, self.strength)
+
+    def reported(self) -> dict[str, Array]:
+        """What a trace holds of it."""
+        row = {"discount": self.discount, "strength": self.strength}
+        if self.nuts is not None:
+            row |= {"diverged": self.nuts.diverged} | {
+                f"site/{name}": site for name, site in self.nuts.sites.items()
+            }
+        return row
+
+
+class HyperSampler(Protocol):
+    def start(self, statistics: Statistics, seed: int) -> HyperState: ...
+
+    def step(self, state: HyperState, statistics: Statistics, sweep: int, burn_in: int) -> HyperState:
+        """It may adapt while `sweep`, from 0, is under `burn_in`."""
+
+    def prior_digest(self) -> str:
+        """Differs between priors, so that a run cannot be resumed under another."""
+
+
+def is_free(fixed: Fixed, groups: int) -> Array:
+    return np.array([value is None for value in fixed or [None] * groups])
+
+
+def with_fixed(free: Array, fixed: Fixed) -> Array:
+    """The fixed values, and those of `free` where there are none."""
+    return np.where(is_free(fixed, len(free)), free, np.array(fixed, float))
+
+
+def bounds_a_free_discount(discount: Fixed, strength: Fixed) -> bool:
+    """Whether some sampled discount must stay above minus a fixed strength."""
+    return strength is not None and bool(
+        (is_free(discount, len(strength)) & (np.array(strength, float) < 0)).any()
+    )
+
+
+def checked_fixed(groups: int, discount: Fixed, strength: Fixed) -> tuple[Fixed, Fixed]:
+    """The fixed values as hashable tuples, provided that some choice of the free ones makes them valid."""
+    if groups < 1:
+        raise InputError(f"there must be at least one group of restaurants, not {groups}")
+    discount, strength = _per_group("discount", discount, groups), _per_group("strength", strength, groups)
+    largest_discount = with_fixed(np.full(groups, np.nextafter(1.0, 0.0)), discount)
+    if not in_range(largest_discount, 1.0).all():
+        raise InputError(f"`discount` must be at least 0 and below 1, not {discount}")
+    if not in_range(largest_discount, with_fixed(np.ones(groups), strength)).all():
+        raise InputError(f"`strength` must be finite and above minus the discount, not {strength}")
+    return discount, strength
+
+
+def _per_group(name: str, values: Fixed, groups: int) -> Fixed:
+    if values is None:
+        return None
+    try:
+        fixed = tuple(None if value is None else float(value) for value in values)
+    except (TypeError, ValueError):
+        fixed = ()
+    if len(fixed) != groups:
+        raise InputError(f"`{name}` needs {groups} values, root first, each a number or None, not {values}")
+    return fixed if set(fixed) != {None} else None

@@ -1,0 +1,71 @@
+"""An HPYLM's kept samples, and prediction from them in word ids."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+
+from jaxlm.files.flat import Arrays, flatten, unflatten
+from jaxlm.machine import cores, thread_pool
+from jaxlm.text.vocabulary import Vocabulary
+from jaxlm_reference import snapshot as kept
+from jaxlm_reference.records import UNKNOWN, Array, Hyperparameters, Lines, divided, require
+from jaxlm_reference.snapshot import Snapshot
+
+_WORDS_WORTH_A_THREAD = 10_000
+
+
+@dataclass
+class HpylmPosterior:
+    snapshot: Snapshot  # every chain's samples, chain after chain
+    tables: list[Array]  # each chain's last shared tables
+    words_outside: int  # the vocabulary, for which `<unk>` stands
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.snapshot, self.tables, self.words_outside)  # without the machine code
+
+    @cached_property
+    def probability(self) -> Callable[[Array], float]:
+        """Of the last word, given the others."""
+        return kept.one_query(self.snapshot)
+
+    def probabilities(self, lines: Lines) -> Array:
+        parts = min(cores(), len(lines.words) // _WORDS_WORTH_A_THREAD)
+        if parts < 2:
+            return kept.probabilities(self.snapshot, lines)
+        own, *others = divided(lines, parts)
+        with thread_pool() as pool:
+            scored = pool.map(partial(kept.probabilities, self.snapshot), others)
+            return np.concatenate([kept.probabilities(self.snapshot, own), *scored])
+
+    def distribution(self, context: Array) -> Array:
+        probabilities = kept.distribution(self.snapshot, context)
+        probabilities[UNKNOWN] += self.words_outside * probabilities[-1]
+        return probabilities[:-1]
+
+    @cached_property
+    def _totals(self) -> kept.RunningTotals:
+        return kept.running_totals(self.snapshot, self.words_outside)
+
+    def draw_sentences(self, rng: Array, count: int, max_length: int) -> tuple[Array, Array]:
+        return kept.draw_sentences(self.snapshot, self._totals, rng, count, max_length)
+
+    def last_values(self, chain: int) -> Hyperparameters:
+        last = (chain + 1) * self.snapshot.discount.shape[1] // len(self.tables) - 1
+        return Hyperparameters(self.snapshot.discount[:, last], self.snapshot.strength[:, last])
+
+    def arrays(self, path: str = "") -> Arrays:
+        return flatten(kept.stored(self.snapshot)._asdict() | {"tables": self.tables}, path)
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays, order: int, vocabulary: Vocabulary, path: str = "") -> Self:
+        snapshot = kept.restored(unflatten(kept.StoredSnapshot, arrays, path), order, len(vocabulary))
+        tables = unflatten(list[Array], arrays, f"{path}/tables".lstrip("/"))
+        require(
+            len(tables) and snapshot.discount.shape[1] % len(tables) == 0, "the chains' tables are missing"
+        )
+        return cls(
+            snapshot, [kept.checked_tables(rows, snapshot) for rows in tables], vocabulary.words_outside
+        )

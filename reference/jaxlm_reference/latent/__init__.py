@@ -1,1 +1,0 @@
-"""Latent words: the moves that sample them in training, and inference on new text."""

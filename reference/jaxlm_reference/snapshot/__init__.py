@@ -1,0 +1,28 @@
+"""Kept samples of a franchise, and all that a trained model does with them."""
+
+from jaxlm_reference.snapshot.arpa import arpa_sections
+from jaxlm_reference.snapshot.backoff import BackoffModel, backoff_model, pruned
+from jaxlm_reference.snapshot.generation import RunningTotals, draw_sentences, running_totals
+from jaxlm_reference.snapshot.samples import Snapshot, customers_of
+from jaxlm_reference.snapshot.scoring import distribution, one_query, path_counts, probabilities
+from jaxlm_reference.snapshot.storage import StoredSnapshot, checked_tables, restored, stored
+
+__all__ = [
+    "BackoffModel",
+    "RunningTotals",
+    "Snapshot",
+    "StoredSnapshot",
+    "arpa_sections",
+    "backoff_model",
+    "checked_tables",
+    "customers_of",
+    "distribution",
+    "draw_sentences",
+    "one_query",
+    "path_counts",
+    "probabilities",
+    "pruned",
+    "restored",
+    "running_totals",
+    "stored",
+]

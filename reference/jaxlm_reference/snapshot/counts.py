@@ -1,0 +1,92 @@
+"""Customers and tables in each kept sample. Only counts that can vary are stored, in bytes where they fit."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlm_reference.records import Array
+from jaxlm_reference.support.jit import inline, kernel
+
+_CONSTANT_ROWS = 2  # row 0 serves all that never has a customer, and row 1 all that always has just one
+
+
+class Counts(NamedTuple):
+    row: Array  # (nodes,) int32: a row of `narrow`, or the bitwise complement of a row of `wide`
+    narrow: Array  # (rows, 2, samples) uint8: customers, then tables
+    wide: Array  # (rows, 2, samples) int32
+
+
+class Rows(NamedTuple):
+    """The layout of Counts, for any number of samples."""
+
+    row: Array
+    narrow: int  # how many rows
+    wide: int
+
+
+@kernel
+def _assign_rows(bounds: Array, rows: Array) -> tuple[int, int]:
+    narrow, wide = _CONSTANT_ROWS, 0
+    for node, bound in enumerate(bounds):
+        if bound < _CONSTANT_ROWS:
+            rows[node] = bound
+        elif bound < 256:
+            rows[node] = narrow
+            narrow += 1
+        else:
+            rows[node] = ~wide
+            wide += 1
+    return narrow, wide
+
+
+def rows_for(bounds: Array) -> Rows:
+    """For nodes with at most `bounds` customers, and at least one unless the bound is 0."""
+    row = np.empty(len(bounds), np.int32)
+    return Rows(row, *_assign_rows(bounds, row))
+
+
+def blank_counts(rows: Rows, samples: int) -> Counts:
+    """Counts to `store` samples in."""
+    narrow, wide = np.zeros((rows.narrow, 2, samples), np.uint8), np.zeros((rows.wide, 2, samples), np.int32)
+    narrow[1] = 1
+    return Counts(rows.row, narrow, wide)
+
+
+@kernel
+def _store(counts: Counts, sample: int, customers: Array, tables: Array) -> None:
+    for node, row in enumerate(counts.row):
+        if row >= _CONSTANT_ROWS:
+            counts.narrow[row, 0, sample], counts.narrow[row, 1, sample] = customers[node], tables[node]
+        elif row < 0:
+            counts.wide[~row, 0, sample], counts.wide[~row, 1, sample] = customers[node], tables[node]
+
+
+def store(counts: Counts, sample: int, records: Array) -> None:
+    """Keep the customers and tables of these dishes or restaurants."""
+    _store(counts, sample, records["customers"], records["tables"])
+
+
+@inline
+def read(counts: Counts, row: int, sample: int) -> tuple[float, float]:
+    """(customers, tables)"""
+    if row >= 0:
+        return float(counts.narrow[row, 0, sample]), float(counts.narrow[row, 1, sample])
+    return float(counts.wide[~row, 0, sample]), float(counts.wide[~row, 1, sample])
+
+
+def gather(counts: Counts, nodes: Array) -> Array:
+    """(*nodes.shape, 2, samples) int32. A node of NONE has no customers."""
+    rows = np.where(nodes < 0, 0, counts.row[nodes])
+    gathered = counts.narrow[np.maximum(rows, 0)].astype(np.int32)
+    gathered[rows < 0] = counts.wide[~rows[rows < 0]]
+    return gathered
+
+
+def by_node(counts: Counts, narrow: Array, wide: Array) -> Array:
+    """Spread a value for each narrow row and each wide row over the nodes."""
+    return np.concatenate([narrow, wide[::-1]])[counts.row]
+
+
+def means(counts: Counts) -> Array:
+    """(2, nodes): the posterior mean of customers and of tables."""
+    return by_node(counts, counts.narrow.mean(axis=2), counts.wide.mean(axis=2)).T

@@ -1,0 +1,119 @@
+"""What others may know of a seating: above all, the three histograms that its likelihood depends on."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlm_reference.records import Array, Histogram, Statistics
+from jaxlm_reference.seating import Seating
+from jaxlm_reference.support.index import find_all, used
+from jaxlm_reference.support.invariants import table_sizes
+from jaxlm_reference.support.jit import inline, kernel
+from jaxlm_reference.support.level_order import depths, levels_of
+from jaxlm_reference.support.size_bins import NO_BIN
+
+_CUSTOMERS, _TABLES, _SIZES = range(3)
+
+
+class _Tally(NamedTuple):
+    small: Array  # (3, groups, limit) int64: weights of the values below the limit
+    large: Array  # (capacity, 4) int64: rows of histogram, group, value, weight
+    rows: Array  # (1,) int64
+
+
+@inline
+def _count(tally: _Tally, histogram: int, group: int, value: int, weight: int) -> None:
+    if value < tally.small.shape[2]:
+        tally.small[histogram, group, value] += weight
+    else:
+        row = tally.large[tally.rows[0]]
+        row[0], row[1], row[2], row[3] = histogram, group, value, weight
+        tally.rows[0] += 1
+
+
+@kernel
+def _count_all(seating: Seating, tally: _Tally) -> None:
+    nodes = seating.lookup.size[0]
+    for context in range(min(nodes, len(seating.restaurants))):
+        restaurant = seating.restaurants[context]
+        if restaurant.customers > 0:
+            _count(tally, _CUSTOMERS, restaurant.group, restaurant.customers, 1)
+            _count(tally, _TABLES, restaurant.group, restaurant.tables, 1)
+            _count(tally, _SIZES, restaurant.group, 1, restaurant.tables)  # less those in bins, below
+    for dish in range(nodes):
+        current = seating.dishes[dish].first_bin
+        while current != NO_BIN:
+            group, tables = (
+                seating.restaurants[seating.lookup.grams[dish].prefix].group,
+                seating.bins[current],
+            )
+            _count(tally, _SIZES, group, tables.seats, tables.tables)
+            _count(tally, _SIZES, group, 1, -tables.tables)
+            current = tables.next
+
+
+def _histogram(small: Array, large: Array) -> Histogram:
+    group, value = np.nonzero(small)
+    keys = np.concatenate([group << 32 | value, large[:, 1] << 32 | large[:, 2]])
+    keys, bins = np.unique(keys, return_inverse=True)
+    weight = np.bincount(bins, np.concatenate([small[group, value], large[:, 3]]))
+    return Histogram(keys >> 32, keys & 0xFFFFFFFF, weight.astype(np.int64))
+
+
+def statistics_of(seating: Seating) -> Statistics:
+    """The histograms of each group of restaurants."""
+    groups = len(seating.discount)
+    small = np.zeros((3, groups, max(2, min(1024, 8192 // groups))), np.int64)
+    most = 2 * len(seating.restaurants) + int(seating.bins[NO_BIN].tables)
+    tally = _Tally(small, np.empty((most, 4), np.int64), np.zeros(1, np.int64))
+    _count_all(seating, tally)
+    large = tally.large[: tally.rows[0]]
+    return Statistics(*(_histogram(small[kind], large[large[:, 0] == kind]) for kind in range(3)))
+
+
+def log_base_mass(seating: Seating) -> float:
+    """The log probability of the dishes at the root's tables, in an index that begins with every unigram."""
+    tables = seating.dishes["tables"][1 : len(seating.base) + 1]
+    return float(np.sum(tables[tables > 0] * np.log(seating.base[tables > 0])))
+
+
+def regrouped(seating: Seating, group: Array | None = None) -> Seating:
+    """For its statistics alone: a seating in level order, with these groups or else one for each depth."""
+    group = depths(levels_of(seating.lookup.grams, seating.order)[:-1]) if group is None else group
+    restaurants = seating.restaurants.copy()
+    restaurants["group"] = group
+    return seating._replace(restaurants=restaurants, discount=np.zeros(group.max() + 1))
+
+
+def tables_in(seating: Seating, context: Sequence[int]) -> dict[int, list[int]]:
+    """The table sizes of each word in one restaurant, most popular first."""
+    grams, customers = used(seating.lookup), seating.dishes["customers"][: seating.lookup.size[0]]
+    node = find_all(seating.lookup, np.array(context, np.int32))
+    dishes = np.flatnonzero((grams["prefix"] == node) & (customers > 0))
+    dishes = dishes[np.argsort(-customers[dishes], kind="stable")]
+    return {int(grams[dish].word): table_sizes(seating, dish) for dish in dishes.tolist()}
+
+
+def every_dish(seating: Seating) -> dict[tuple[int, ...], tuple[int, int]]:
+    """The customers and tables of each n-gram that has any."""
+    spelt: list[tuple[int, ...]] = [()]
+    for prefix, word, _ in used(seating.lookup)[1:].tolist():
+        spelt.append((*spelt[prefix], word))
+    counts = seating.dishes[: len(spelt)].tolist()
+    return {
+        gram: (customers, tables)
+        for gram, (customers, tables, _) in zip(spelt, counts, strict=True)
+        if customers
+    }
+
+
+def sizes_by_depth(seating: Seating) -> list[tuple[int, int, int, int]]:
+    """The occupied restaurants, dishes, tables and customers at each depth of a seating in level order."""
+    levels, sizes = levels_of(seating.lookup.grams, seating.order), []
+    for depth in range(seating.order):
+        restaurants = seating.restaurants[levels[depth] : levels[depth + 1]]
+        customers = seating.dishes["customers"][levels[depth + 1] : levels[depth + 2]]
+        occupied = int(np.count_nonzero(restaurants["customers"])), int(np.count_nonzero(customers))
+        sizes.append((*occupied, int(restaurants["tables"].sum()), int(customers.sum())))
+    return sizes

@@ -1,0 +1,1 @@
+"""Storage, compilation and random numbers: what the method runs on."""

@@ -1,0 +1,67 @@
+"""A slow check that a seating is one that the franchise could have made."""
+
+import numpy as np
+
+from jaxlm_reference.records import Array, require
+from jaxlm_reference.seating import Seating
+from jaxlm_reference.support.index import ROOT, Index, find, used
+from jaxlm_reference.support.jit import kernel
+from jaxlm_reference.support.size_bins import NO_BIN
+
+
+def _chain(bins: Array, current: int) -> list[int]:
+    chain: list[int] = []
+    while current != NO_BIN:
+        require(len(chain) < len(bins), "a list of bins loops")
+        chain.append(int(current))
+        current = bins[current].next
+    return chain
+
+
+def table_sizes(seating: Seating, dish: int) -> list[int]:
+    """The dish's tables, largest first."""
+    bins = seating.bins[_chain(seating.bins, seating.dishes[dish].first_bin)]
+    shared = np.repeat(bins["seats"], bins["tables"]).tolist()
+    return shared + [1] * (int(seating.dishes[dish].tables) - len(shared))
+
+
+@kernel
+def _is_linked(index: Index) -> bool:
+    for node in range(1, index.size[0]):
+        gram = index.grams[node]
+        suffix = ROOT if gram.prefix == ROOT else find(index, index.grams[gram.prefix].suffix, gram.word)
+        if find(index, gram.prefix, gram.word) != node or gram.suffix != suffix:
+            return False
+    return True
+
+
+def check_index(index: Index) -> None:
+    require(_is_linked(index), "an n-gram cannot be found, or its parent is not its suffix")
+
+
+def _check_tables(seating: Seating, dishes: Array) -> None:
+    owned = _chain(seating.bins, seating.bins[NO_BIN].next)
+    for node, dish in enumerate(dishes):
+        chain = _chain(seating.bins, dish.first_bin)
+        owned += chain
+        bins, sizes = seating.bins[chain], table_sizes(seating, node)
+        require(np.diff([*bins["seats"], 1]) < 0, "bins are not in falling order of size")
+        require(bins["tables"] > 0, "a bin is empty")
+        require((sum(sizes), len(sizes)) == (dish.customers, dish.tables), "a dish miscounts its tables")
+    require(sorted(owned) == list(range(1, seating.bins[NO_BIN].tables + 1)), "a bin is lost or shared")
+
+
+def check(seating: Seating) -> Array:
+    """Raise BrokenInvariant, or return the customers at each dish that no table of a child sent there."""
+    grams = used(seating.lookup)[1:]
+    nodes = len(grams) + 1
+    dishes, restaurants = seating.dishes[:nodes], seating.restaurants[:nodes]
+    check_index(seating.lookup)
+    _check_tables(seating, dishes)
+    for field in ("customers", "tables"):
+        totals = np.bincount(grams["prefix"], dishes[field][1:], len(restaurants))
+        require(totals == restaurants[field], f"a restaurant miscounts its {field}")
+    direct = dishes["customers"] - np.bincount(grams["suffix"], dishes["tables"][1:], nodes).astype(int)
+    direct[ROOT] = 0
+    require(direct >= 0, "a table has no customer in the parent restaurant")
+    return direct
