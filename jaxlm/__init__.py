@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from jaxlm.maths.likelihood import seating_factor
     from jaxlm.maths.predictive import predictive_probability
     from jaxlm.maths.priors import Contexts, PerContext, hierarchical_prior
+    from jaxlm.maths.samplers import Prior
     from jaxlm.models.base import load
     from jaxlm.models.hpylm import HPYLM as HPYLM
     from jaxlm.models.lwlm import LWLM as LWLM
@@ -23,6 +24,7 @@ __all__ = [
     "Franchise",
     "InputError",
     "PerContext",
+    "Prior",
     "Uniform",
     "checks",
     "generative",
@@ -39,6 +41,7 @@ _MODULES = {"checks": "jaxlm.checks", "generative": "jaxlm.maths.generative"}
 _HOMES = {
     "jaxlm.models.base": ("load",),
     **{f"jaxlm.models.{name}": (kind.class_name,) for name, kind in KINDS.items()},
+    "jaxlm.maths.samplers": ("Prior",),
     "jaxlm.maths.chains": ("sample_hyperparameters",),
     "jaxlm.maths.likelihood": ("seating_factor",),
     "jaxlm.maths.predictive": ("predictive_probability",),

@@ -1,5 +1,9 @@
-"""The one error that means "your input is at fault"."""
+"""The one error that means "your input is at fault", and the one warning."""
 
 from jaxlm_reference.errors import InputError
 
-__all__ = ["InputError"]
+__all__ = ["CapWarning", "InputError"]
+
+
+class CapWarning(RuntimeWarning):
+    """A run until convergence met its cap first."""

@@ -8,8 +8,8 @@ import pytest
 from scipy import integrate, stats
 
 from jaxlm.checks.exact import ExactPosterior, latent_posterior, sentence_events
-from jaxlm.checks.prior import Prior
 from jaxlm.errors import InputError
+from jaxlm.maths.samplers import Prior
 from jaxlm_reference.records import END, START, Hyperparameters
 
 ONE_RESTAURANT = Hyperparameters(np.array([0.5]), np.array([1.0]))

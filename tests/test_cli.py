@@ -134,6 +134,7 @@ def test_the_report_is_self_contained_and_escapes_words(cli):
         ("export plain.jaxlm -o plain.jaxlm", "also an input"),
         ("report plain.jaxlm -o plain.jaxlm", "also an input"),
         ("decode latent.jaxlm test.txt -o test.txt", "also an input"),
+        ("train train.txt -o plain.jaxlm --latent --until-converged", "no --until-converged"),
         ("score train.txt test.txt", "not a jaxlm model"),
         ("score missing test.txt", "cannot read"),
         ("score plain.jaxlm /dev/null --words", "empty"),
@@ -172,8 +173,13 @@ def test_a_terminal_shows_progress_and_words_as_text(folder):
     Path("odd.txt").write_text("[bold] \x1b[31m\n")
     reader, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 80))
-    script = "from jaxlm.cli.main import run; run('train odd.txt -o odd'.split()); run(['predict', 'odd'])"
-    subprocess.run([sys.executable, "-c", script], stdout=terminal, stderr=terminal, check=True)
+    script = "import sys; from jaxlm.cli.main import run; run(sys.argv[1:]); run(['predict', 'odd'])"
+    subprocess.run(
+        [sys.executable, "-c", script, *"train odd.txt -o odd --sweeps 100".split()],
+        stdout=terminal,
+        stderr=terminal,
+        check=True,
+    )
     shown = os.read(reader, 1 << 16).decode()
     assert "100/100" in shown and "[bold]" in shown and "\\u001b[31m" in shown and "\x1b[31m" not in shown
 
@@ -255,3 +261,18 @@ def test_inspect_mentions_divergences(cli, sentences):
     jaxlm.HPYLM.from_state(facts, arrays | {"trace/diverged": np.ones((1, 4), bool)}).save("diverged")
     shown = cli("inspect", "diverged")
     assert "2 of 2 after burn-in" in shown and "has not converged. After burn-in, 100.0% of NUTS" in shown
+
+
+def test_inspect_gives_json_and_lists_every_restaurant(cli, plain):
+    whole = json.loads(cli("inspect", "plain.jaxlm", "--json", "--all"))
+    diagnosis, draws = plain.diagnose(), plain.draws()["strength"][..., 1]
+    assert (whole["verdict"], whole["tokens"]) == (diagnosis.verdict, plain.tokens)
+    (row,) = (row for row in whole["parameters"] if row["name"] == "strength[1]")
+    expected = [draws.mean(), *np.quantile(draws, [0.025, 0.975]), diagnosis.mcse["strength"][1]]
+    assert [row[key] for key in ("mean", "low", "high", "mcse")] == pytest.approx(expected)
+    assert (
+        len(whole["restaurants"])
+        == len(plain.contexts())
+        == cli("inspect", "plain.jaxlm", "--all").count(" serves ")
+    )
+    assert all(each["tables"] == plain.tables(each["context"]) for each in whole["restaurants"])

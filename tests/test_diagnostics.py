@@ -68,3 +68,9 @@ def test_frequent_divergences_mean_not_converged(every, verdict):
     diverged = np.arange(2000).reshape(2, 1000) % every == 0
     diagnosis = diagnose({"x": noise(2, 1000) * (every > 1), "diverged": diverged})
     assert (diagnosis.verdict, diagnosis.divergent) == (verdict, 1 / every)
+
+
+def test_the_log_joint_counts_only_where_nothing_else_varies():
+    drifting = {"log_joint": np.linspace(0, 20, 1000)[None] + noise(1, 1000)}
+    assert diagnose(drifting | {"discount": noise(1, 1000)}).verdict == CONVERGED
+    assert diagnose(drifting | {"discount": np.zeros((1, 1000))}).verdict == NOT_CONVERGED

@@ -12,11 +12,11 @@ from numpyro.infer import Predictive
 from scipy import stats
 
 from jaxlm.checks.exact import ExactPosterior, latent_posterior, sentence_events
-from jaxlm.checks.prior import Prior
 from jaxlm.errors import InputError
 from jaxlm.maths.generative import Emission, hpylm, lwlm, uniform_base
 from jaxlm.maths.generative_sticks import expected_leftover
 from jaxlm.maths.priors import hierarchical_prior
+from jaxlm.maths.samplers import Prior
 from jaxlm_reference.records import END, Hyperparameters
 
 FALSE_ALARM = 1e-5

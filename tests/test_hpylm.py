@@ -14,13 +14,16 @@ import jaxlm
 from conftest import assert_same_model, grammar_sentences, random_sentences
 from jaxlm.checks import ExactPosterior
 from jaxlm.checks.exact import sentence_events
+from jaxlm.maths.diagnostics import diagnose
+from jaxlm_reference import hpylm
 from jaxlm_reference.hpylm import new_rng
-from jaxlm_reference.records import Hyperparameters
+from jaxlm_reference.hpylm.root import LARGEST_DISH
+from jaxlm_reference.records import Hyperparameters, lines_of
 from jaxlm_reference.seating import empty_seating, predict
 from jaxlm_reference.snapshot.samples import snapshot_of_seating
 from jaxlm_reference.snapshot.scoring import probability
 from jaxlm_reference.support.index import find_all
-from jaxlm_reference.support.invariants import check
+from jaxlm_reference.support.invariants import check, table_sizes
 from jaxlm_reference.support.shared_tables import restore_tables
 from monte_carlo import assert_frequencies, assert_means
 
@@ -58,7 +61,7 @@ def test_the_predictive_formula_on_a_known_seating():
     assert [probability(snapshot, np.array(query, np.int32)) for query in queries] == pytest.approx(live)
 
 
-@pytest.mark.parametrize("hyper", ["gibbs", "nuts"])
+@pytest.mark.parametrize("hyper", ["gibbs", "teh", "nuts"])
 def test_the_known_posterior(hyper):
     model = jaxlm.HPYLM(2, ngrams=True, vocab_size=10)
     model.fit(BIGRAMS, sweeps=8300, burn_in=300, samples=8000, hyper=hyper)
@@ -233,3 +236,70 @@ def test_each_fit_reads_its_prior_anew(sentences):
 def test_an_unknown_keyword_is_named():
     with pytest.raises(jaxlm.InputError, match="iterations"):
         jaxlm.HPYLM().fit([["a", "b"]], iterations=3)
+
+
+@pytest.mark.parametrize(
+    ("discount", "strength", "types"),
+    [(0.5, 1.0, 4), (0.0, 2.0, 4), (0.9, -0.85, 4), (1e-9, 3.0, 9), (0.3, 1e4, 300), (0.2, 400.0, 4)],
+)
+def test_the_roots_tables_are_redrawn_exactly(discount, strength, types):
+    """At order 1 no other move touches a small dish."""
+    events = [["a"]] * 7 + [["b"]] * 3
+    model = jaxlm.HPYLM(1, ngrams=True, vocab_size=types, discount=discount, strength=strength)
+    model.fit(events, sweeps=5000, burn_in=0, samples=5000)
+    exact = ExactPosterior(
+        [((), "ab".index(word)) for (word,) in events],
+        1,
+        [1 / types] * 2,
+        Hyperparameters([discount], [strength]),
+    )
+    assert_frequencies(model.path_counts(["a"], [[]]).tables[:, 0, 0], exact.tables(0))
+    assert check(model.seating()).sum() == 10
+
+
+def test_redrawn_tables_have_the_exact_sizes_beside_a_large_dish():
+    """Given its number of tables, two of four customers sit apart from two more with a known chance."""
+    large, d = LARGEST_DISH + 1, 0.4
+    lines = lines_of(np.array([3] * large + [4] * 4), np.ones(large + 4, int))
+    text, _ = hpylm.index_text(lines, np.ones(large + 4, bool), np.full(6, 0.25), 1)
+    seating, draws = hpylm.start(text, Hyperparameters([d], [2.0]), new_rng(0)), []
+    for _ in range(8000):
+        hpylm.step(text, seating)
+        draws.append((table_sizes(seating, 5), seating.restaurants[0].tables))
+    exact = ExactPosterior(
+        [((), 0)] * large + [((), 1)] * 4, 1, [0.25] * 2, Hyperparameters([d], [2.0])
+    ).tables(0)
+    assert_means([tables for _, tables in draws], exact @ np.arange(len(exact)))
+    assert_means(
+        [sizes == [2, 2] for sizes, _ in draws if len(sizes) == 2], 3 * (1 - d) / (3 * (1 - d) + 4 * (2 - d))
+    )
+
+
+def test_the_defaults_settle_a_tiny_corpus():
+    """Their Monte Carlo error is about 3% at most, so that a seed is seldom 10% out."""
+    model = jaxlm.HPYLM(2, ngrams=True, vocab_size=10).fit(BIGRAMS)
+    draws = each_sample(model, WORDS, CONTEXTS)
+    assert_means(draws, [0.34111, 0.64865, 0.00128, 0.91205, 0.05735, 0.00383, 0.02341])
+    assert (diagnose({"p": draws[None]}).mcse["p"] < 0.04 * draws.mean(axis=0)).all()
+    assert model.diagnose().verdict == "converged"
+
+
+def test_a_beta_and_gamma_prior_is_sampled_saved_and_kept(tmp_path):
+    prior, text = jaxlm.Prior((2, 3), (2, 4), shifted=True), [["a", "b"]] * 6 + [["c", "b"], ["c", "a"]]
+    jaxlm.HPYLM(2, ngrams=True).fit(text, sweeps=2, prior=prior).save(tmp_path / "model")
+    model = jaxlm.load(tmp_path / "model").fit_more(sweeps=4050, burn_in=50)
+    events = [((model.words.index(context),), model.words.index(word)) for context, word in text]
+    exact = ExactPosterior(events, 2, model.snapshot.base[:-1], prior)
+    assert model.prior == prior
+    expected = [exact.expect(depth, lambda *values, n=n: values[n]) for n in (0, 1) for depth in (0, 1)]
+    assert_means(np.hstack([model.draws()[name][0] for name in ("discount", "strength")]), expected)
+
+
+def test_a_priors_deterministic_sites_reach_the_draws(sentences):
+    def prior(contexts):
+        d = numpyro.sample("d", dist.Uniform())
+        numpyro.deterministic("odds", d / (1 - d))
+        return d, 1.0
+
+    draws = jaxlm.HPYLM(2).fit(sentences[:20], sweeps=4, prior=prior).draws()
+    np.testing.assert_allclose(draws["site/odds"], draws["site/d"] / (1 - draws["site/d"]))

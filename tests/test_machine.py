@@ -95,14 +95,14 @@ def test_a_truncated_jax_cache_entry_is_replaced(folder):
 
 WITH_ANOTHER_BACKEND = """
 import sys
-from jaxlm.cli import main
+from jaxlm.cli import main, training
 
-def run(real=main.run):
+def train(options, real=training.train):
     import jax.extend.backend
     jax.extend.backend.register_backend_factory("other", lambda: sys.exit("started"), priority=999)
-    return real()
+    return real(options)
 
-main.run = run
+training.train = train
 sys.exit(main.main())
 """
 

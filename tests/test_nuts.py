@@ -123,7 +123,7 @@ def test_adaptation_ends_with_burn_in(burn_in):
 
 def test_equal_samplers_share_one_compilation():
     run(Nuts(2), STATISTICS, 2, burn_in=0)
-    advance = Nuts(2).kernel(ADAPTING_TRANSITIONS)._advance
+    advance = Nuts(2).kernel(ADAPTING_TRANSITIONS).advance.for_one
     compiled = advance._cache_size()
     run(Nuts(2), statistics_of([[[40, 3]], [[2]]]), 2, burn_in=3)
     assert advance._cache_size() == compiled > 0
@@ -154,7 +154,7 @@ def test_a_fresh_process_with_other_settings_resumes_bit_for_bit():
 
 def test_statistics_may_outgrow_their_padding():
     sampler = Nuts(2, discount=(0.2, 0.2), strength=(1.0, 1.0))
-    state = sampler.start(STATISTICS, 0)
+    state = sampler.step(sampler.start(STATISTICS, 0), STATISTICS, 0, 0)
     grown = sampler.step(state, statistics_of([[list(range(1, 100))]]), 0, 0)
     assert grown.nuts.capacity > 99 > state.nuts.capacity
     assert sampler.step(grown, STATISTICS, 1, 0).nuts.capacity == grown.nuts.capacity

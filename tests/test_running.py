@@ -1,13 +1,16 @@
 """Executors, interruption and further training."""
 
 import copy
+import itertools
 import signal
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
+import jax
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -16,7 +19,10 @@ from distributed import Client, LocalCluster
 
 import jaxlm
 from conftest import assert_same_model, python
+from jaxlm.maths.diagnostics import worst_of
+from jaxlm.maths.gibbs import Gibbs
 from jaxlm.training.checkpoint import Checkpoint
+from jaxlm.training.options import Effort
 from jaxlm_reference.support.invariants import check
 
 
@@ -162,3 +168,61 @@ def test_a_failed_fit_leaves_the_model_as_it_was(latent, monkeypatch, method):
     with pytest.raises(KeyboardInterrupt):
         getattr(model, method)(text, sweeps=2, valid=text)
     assert_same_model(model, latent)
+
+
+def test_a_run_until_convergence_stops_at_its_first_success_and_resumes_exactly(tmp_path, monkeypatch):
+    monkeypatch.setattr(jaxlm.HPYLM, "_usual_effort", lambda _: Effort(1, 8, 100, 20))
+    text, path = [list("abab"), list("aab"), list("cb")], tmp_path / "checkpoint"
+    model = jaxlm.HPYLM(2).fit(text, until_converged=True)
+    draws = {name: model.draws()[name] for name in ("discount", "strength")}
+    for cut, converged in ((None, True), (-25, False)):
+        rhat, ess = worst_of({name: values[:, :cut] for name, values in draws.items()})
+        assert (rhat <= 1.01 and ess >= 400) == converged
+    assert model.hyperparameters.discount.shape == (8, 2)
+    np.testing.assert_array_equal(model.hyperparameters.discount[:2], draws["discount"][0, [-13, -1]])
+
+    calls, resumed = itertools.count(1), jaxlm.HPYLM(2)
+
+    def interrupt_sometimes(self):
+        if next(calls) % 7 == 0:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Checkpoint, "due", interrupt_sometimes)
+    while not hasattr(resumed, "vocabulary"):
+        with suppress(KeyboardInterrupt):
+            resumed.fit(text, until_converged=True, checkpoint=path, resume=True)
+    assert path.exists()
+    assert_same_model(resumed, model)
+
+
+def test_a_run_that_meets_its_cap_says_so(folder):
+    result = python("-m", "jaxlm", "train", "train.txt", "-o", "model", "--until-converged", "--sweeps", 40)
+    assert result.stderr.startswith("jaxlm: the run met its cap of 40 sweeps with R-hat"), result.stderr
+    assert jaxlm.load("model").trace["discount"].shape == (4, 40, 3)
+
+
+@pytest.mark.parametrize("kind", [jaxlm.HPYLM, jaxlm.LWLM])
+def test_on_a_device_all_chains_step_in_one_call(monkeypatch, sentences, kind):
+    """The CPU stands in for the GPU, so the model differs from the usual one by rounding alone."""
+    usual, cpu, calls, step = (
+        kind(2).fit(sentences, sweeps=20, chains=3),
+        jax.devices("cpu"),
+        [],
+        Gibbs.step_chains,
+    )
+    monkeypatch.setattr(jax, "devices", lambda _: cpu)
+    monkeypatch.setattr(
+        Gibbs,
+        "step_chains",
+        lambda self, states, *rest: calls.append(len(states)) or step(self, states, *rest),
+    )
+    model = kind(2).fit(sentences, sweeps=20, chains=3, device="gpu")
+    assert calls.count(3) == 20
+    np.testing.assert_allclose(model.trace["discount"], usual.trace["discount"], rtol=1e-9)
+
+
+@pytest.mark.skipif(jax.default_backend() == "gpu", reason="there is one")
+def test_asking_for_a_gpu_that_is_not_there(cli):
+    assert "--device gpu needs a GPU" in cli(
+        "train", "train.txt", "-o", "model", "--device", "gpu", fails=True
+    )

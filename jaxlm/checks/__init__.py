@@ -3,10 +3,10 @@
 from jaxlm.checks.command import CommandSampler
 from jaxlm.checks.exact import ExactPosterior, latent_posterior
 from jaxlm.checks.ours import validate_ours
-from jaxlm.checks.prior import Prior
 from jaxlm.checks.protocol import LatentModel, LatentSampler, Sampler
 from jaxlm.checks.report import Report, Result, Verdict
 from jaxlm.checks.suite import validate
+from jaxlm.maths.samplers import Prior
 from jaxlm_reference.records import Hyperparameters
 
 __all__ = [

@@ -12,9 +12,9 @@ import numpy as np
 
 from jaxlm.checks import causes, forward, observing
 from jaxlm.checks.comparison import Quantity, compare, effective_draws, judge
-from jaxlm.checks.prior import Prior
 from jaxlm.checks.protocol import Sampler
 from jaxlm.checks.report import Result, Verdict
+from jaxlm.maths.samplers import Prior
 from jaxlm_reference.records import Array
 
 CORPORA = 80

@@ -6,10 +6,10 @@ from typing import Self, TypeVar
 import numpy as np
 
 from jaxlm.checks.exact import Context, Event
-from jaxlm.checks.prior import Prior
 from jaxlm.checks.program import Program
 from jaxlm.checks.protocol import Sampler, Unsupported
 from jaxlm.errors import InputError
+from jaxlm.maths.samplers import Prior
 from jaxlm_reference.records import Hyperparameters
 
 _OPTIONAL = ("seating", "prob", "clear", "add")

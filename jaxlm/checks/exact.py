@@ -18,8 +18,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit, softmax
 
-from jaxlm.checks.prior import Prior
 from jaxlm.errors import InputError
+from jaxlm.maths.samplers import Prior
 from jaxlm_reference.records import END, START, Array, Hyperparameters
 
 Context = tuple[int, ...]  # oldest word first

@@ -9,11 +9,11 @@ from numpyro.infer import Predictive
 
 from jaxlm.checks import observing
 from jaxlm.checks.exact import Context
-from jaxlm.checks.prior import Prior
 from jaxlm.checks.protocol import Sampler
 from jaxlm.maths.generative import hpylm
 from jaxlm.maths.numerics.jax_settings import pinned_settings
 from jaxlm.maths.priors import TRACING
+from jaxlm.maths.samplers import Prior
 from jaxlm_reference.records import Array
 
 DRAWS = 5000  # in each batch, so that every check shares one compilation

@@ -12,9 +12,9 @@ import numpy as np
 from jaxlm.checks import causes, forward, observing
 from jaxlm.checks.comparison import Quantity, compare, judge
 from jaxlm.checks.exact import Context
-from jaxlm.checks.prior import Prior
 from jaxlm.checks.protocol import Sampler
 from jaxlm.checks.report import Result
+from jaxlm.maths.samplers import Prior
 from jaxlm_reference.records import Array
 
 SWEEPS = 3000

@@ -8,10 +8,10 @@ import numpy as np
 from jaxlm.checks import causes
 from jaxlm.checks.comparison import Quantity
 from jaxlm.checks.exact import Context, Event
-from jaxlm.checks.prior import Prior
 from jaxlm.checks.protocol import Sampler, Unsupported
 from jaxlm.checks.report import Violation
 from jaxlm.errors import InputError
+from jaxlm.maths.samplers import Prior
 from jaxlm_reference.records import Array, Hyperparameters
 
 _FLOAT32_ERROR = 1e-6

@@ -9,10 +9,10 @@ from jaxlm.checks import causes, observing
 from jaxlm.checks.comparison import Comparison, Quantity, compare, judge, moments
 from jaxlm.checks.exact import Event, ExactPosterior, enumerate_seatings
 from jaxlm.checks.observing import Trace
-from jaxlm.checks.prior import Prior
 from jaxlm.checks.protocol import Sampler, Unsupported
 from jaxlm.checks.report import Result
 from jaxlm.errors import InputError
+from jaxlm.maths.samplers import Prior
 from jaxlm_reference.records import Array
 
 SWEEPS = 3000  # for each corpus

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from numpy.typing import ArrayLike
 
 from jaxlm.checks.exact import Context, Event
-from jaxlm.checks.prior import Prior
+from jaxlm.maths.samplers import Prior
 from jaxlm_reference.records import Array, Hyperparameters
 
 

@@ -11,13 +11,12 @@ from jaxlm.checks.cross_check import check_predictions
 from jaxlm.checks.geweke import check_joint
 from jaxlm.checks.latent import check_latent_calibration, check_latent_posterior
 from jaxlm.checks.posterior import check_posterior
-from jaxlm.checks.prior import Prior
 from jaxlm.checks.protocol import LatentModel, LatentSampler, Sampler, Unsupported
 from jaxlm.checks.report import Report, Result, Verdict, Violation
 from jaxlm.errors import InputError
 from jaxlm.limits import require_integer
 from jaxlm.maths.numerics.jax_settings import seed_words
-from jaxlm.maths.samplers import checked_fixed
+from jaxlm.maths.samplers import Prior, checked_fixed
 from jaxlm_reference.records import Hyperparameters
 
 DEEP_EFFORT = 10

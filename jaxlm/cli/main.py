@@ -16,13 +16,12 @@ from typing import Any
 
 import platformdirs
 
-from jaxlm.cli.output import tell
+from jaxlm.cli.output import tell, with_flags
 from jaxlm.cli.parser import build_parser
-from jaxlm.errors import InputError
+from jaxlm.errors import CapWarning, InputError
 from jaxlm_reference.errors import BrokenInvariant
 
 _INTERRUPTED = 130
-_FLAGS = {"vocabulary": "vocab", "closed": "vocab"}
 
 
 def _cache_compiled_code() -> None:
@@ -35,6 +34,8 @@ def _cache_compiled_code() -> None:
     show = warnings.showwarning
 
     def hear(message: Warning | str, *details: Any, **named: Any) -> None:
+        if isinstance(message, CapWarning):
+            return tell(f"jaxlm: {message}")
         if not (
             failed := re.match(r"Error \w+ persistent compilation cache entry for '(.+?)'", str(message))
         ):
@@ -46,35 +47,27 @@ def _cache_compiled_code() -> None:
     warnings.showwarning = hear
 
 
-def _with_flags(message: str) -> str:
-    """The library names a keyword, as `min_count` or `chars=True`, and the command has a flag for it."""
-
-    def flag(keyword: re.Match[str]) -> str:
-        name, value = _FLAGS.get(keyword[1], keyword[1]), keyword[2]
-        return f"--{name.replace('_', '-')}" + (f" {value}" if value and value != "True" else "")
-
-    return re.sub(r"`([a-z_]+)(?:=(\w+))?`", flag, message)
-
-
 def _own_the_process() -> None:
     _cache_compiled_code()
-    os.environ["JAX_PLATFORMS"] = "cpu"  # merely starting a GPU's driver takes some of its memory
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes three quarters of a GPU
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     gc.set_threshold(100_000)  # collections are a fifth of the time that importing Numba and JAX takes
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", newline="\n", write_through=False)
 
 
-def run(arguments: Sequence[str] | None = None) -> int:
+def run(arguments: Sequence[str] | None = None, own_process: bool = False) -> int:
     """Returns the exit status."""
     try:
         options = build_parser().parse_args(arguments)
+        if own_process and getattr(options, "device", "cpu") == "cpu":
+            os.environ["JAX_PLATFORMS"] = "cpu"  # merely starting a GPU's driver takes some of its memory
         module, function = options.run
         return int(getattr(importlib.import_module(f"jaxlm.cli.{module}"), function)(options) or 0)
     except BrokenInvariant as error:
         tell(f"jaxlm: the model is damaged: {error}")
     except InputError as error:
-        tell(f"jaxlm: {_with_flags(str(error))}")
+        tell(f"jaxlm: {with_flags(str(error))}")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
         return 0
@@ -90,6 +83,6 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 def main() -> int:
     _own_the_process()
-    status = run()
+    status = run(own_process=True)
     gc.freeze()  # spares the exit a collection over every imported object
     return status

@@ -1,18 +1,15 @@
 """The commands that read a model."""
 
-import json
 from argparse import Namespace
 from collections.abc import Iterable
 from contextlib import nullcontext
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from jaxlm.cli.output import aligned, emit, emit_table
+from jaxlm.cli.output import aligned, emit, emit_table, json_text
 from jaxlm.errors import InputError
 from jaxlm.files.writing import claimed, replacing
-from jaxlm.limits import require_integer
-from jaxlm.models import summary
 from jaxlm.models.base import LanguageModel, load
 from jaxlm.models.lwlm import LWLM
 from jaxlm.models.lwlm.views import DecodedWord
@@ -38,10 +35,6 @@ def _latent_model(path: str) -> LWLM:
     return model
 
 
-def _as_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, allow_nan=False)
-
-
 def _cells(column: Array) -> Iterable[object]:
     if column.dtype.kind == "O":
         return map(shown, column.tolist())
@@ -65,11 +58,11 @@ def score(options: Namespace) -> None:
     text = _text(model, options)
     if not (options.words or options.sentences):
         result = model.evaluate(text)
-        emit([_as_json(result)] if options.json else perplexity_rows(result))
+        emit([json_text(result)] if options.json else perplexity_rows(result))
         return
     columns = model.score_words(text) if options.words else model.score_sentences(text)
     if options.json:
-        emit([_as_json({name: column.tolist() for name, column in columns.items()})])
+        emit([json_text({name: column.tolist() for name, column in columns.items()})])
     else:
         emit_table(chain([list(columns)], zip(*map(_cells, columns.values()), strict=True)))
 
@@ -83,29 +76,6 @@ def predict(options: Namespace) -> None:
 def generate(options: Namespace) -> None:
     model = load(options.model)
     emit(map(model.vocabulary.join, model.generate(options.count, options.max_length, options.seed)))
-
-
-def _table_sizes(sizes: list[int]) -> str:
-    return " ".join(map(str, sizes[:12])) + " ..." * (len(sizes) > 12)
-
-
-def inspect(options: Namespace) -> None:
-    require_integer("--top", options.top, 1)
-    model = load(options.model)
-    diagnosis, tables = model.diagnose(), model.tables(model.vocabulary.split_context(options.context))
-    dishes = [
-        (shown(word), f"{sum(sizes):,}", f"{len(sizes):,}", _table_sizes(sizes))
-        for word, sizes in islice(tables.items(), options.top)
-    ]
-    for rows in (
-        summary.facts(model),
-        summary.sizes(model.seating()),
-        summary.parameters(model, diagnosis),
-    ):
-        emit([*aligned(rows), ""])
-    restaurant = f"The restaurant of {options.context!r}" if options.context else "The root restaurant"
-    emit([summary.verdict(model, diagnosis), "", f"{restaurant} serves {len(tables):,} dishes."])
-    emit(aligned([("dish", "customers", "tables", "table sizes"), *dishes]) if dishes else [])
 
 
 def decoded_row(decoded: DecodedWord) -> str:
@@ -127,7 +97,7 @@ def decode(options: Namespace) -> None:
         chosen = {name: getattr(options, name) for name in ("top", "burn_in", "samples", "seed", "chain")}
         sentences = model.decode_all(_text(model, options), **chosen)
         if options.json:
-            lines = [_as_json([list(map(_decoded_object, sentence)) for sentence in sentences])]
+            lines = [json_text([list(map(_decoded_object, sentence)) for sentence in sentences])]
         else:
             lines = [line for sentence in sentences if sentence for line in (*map(decoded_row, sentence), "")]
         if options.output in (None, STANDARD_STREAM):

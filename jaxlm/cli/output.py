@@ -2,14 +2,17 @@
 
 import csv
 import io
+import json
+import re
 import sys
 import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import TextIO
+from typing import Any, TextIO
 
 # A terminal would obey these, so there they are spelt out.
 _CONTROLS = {code: f"\\u{code:04x}" for code in (*range(0x20), *range(0x7F, 0xA0)) if chr(code) not in "\t\n"}
+_FLAGS = {"vocabulary": "vocab", "closed": "vocab"}  # where a flag is not named after its keyword
 
 
 def _write(stream: TextIO, lines: Iterable[str]) -> None:
@@ -48,3 +51,17 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
         ).rstrip()
         for row in rows
     ]
+
+
+def json_text(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, allow_nan=False)
+
+
+def with_flags(message: str) -> str:
+    """The library names a keyword, as `min_count` or `chars=True`, and the command has a flag for it."""
+
+    def flag(keyword: re.Match[str]) -> str:
+        name, value = _FLAGS.get(keyword[1], keyword[1]), keyword[2]
+        return f"--{name.replace('_', '-')}" + (f" {value}" if value and value != "True" else "")
+
+    return re.sub(r"`([a-z_]+)(?:=(\w+))?`", flag, message)

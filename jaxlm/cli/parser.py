@@ -60,13 +60,22 @@ def _train(parser: argparse.ArgumentParser) -> None:
             kinds.add_argument(f"--{flag}", dest="kind", action="store_const", const=name, help=purpose)
     model.add_argument("--alpha", type=float, metavar="A", help="a symmetric Dirichlet emission prior")
     run = parser.add_argument_group("the run")
-    _count(run, "--sweeps", None, "all sweeps, burn-in included (default 100, or 60 with --latent)")
-    _count(run, "--burn-in", None, "sweeps before the first sample (default half)")
-    _count(run, "--samples", None, "states kept from each chain (default 8, or 3 with --latent)")
+    _count(
+        run,
+        "--sweeps",
+        None,
+        "all sweeps, burn-in included (default 100, or more for a small text; 60 with --latent)",
+    )
+    _count(run, "--burn-in", None, "sweeps before the first sample (default half of --sweeps)")
+    _count(run, "--samples", None, "states kept from each chain (default 8 or more; 3 with --latent)")
     _count(run, "--chains", None, "independent chains (default 1, or 4 with --latent)")
+    _flag(
+        run, "--until-converged", "run four chains to an R-hat of 1.01 and an ESS of 400; --sweeps is a cap"
+    )
+    run.add_argument("--device", choices=("cpu", "gpu"), default="cpu", help="of the hyperparameter steps")
     _count(run, "--seed", 0, "the same seed gives the same model")
     run.add_argument(
-        "--hyper", choices=("gibbs", "nuts"), help="samples discount and strength (default gibbs)"
+        "--hyper", choices=("gibbs", "teh", "nuts"), help="samples discount and strength (default gibbs)"
     )
     run.add_argument("--move", choices=("slice", "gibbs"), default="slice", help="samples latent words")
     run.add_argument("--valid", metavar="TEXT", help="weigh the latent and plain models on this text")
@@ -96,8 +105,11 @@ def _generate(parser: argparse.ArgumentParser) -> None:
 
 
 def _inspect(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--context", default="", help="the restaurant to show (default the root)")
-    _count(parser, "--top", 10, "how many of its dishes")
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("--context", default="", help="the restaurant to show (default the root)")
+    _flag(which, "--all", "show every restaurant of a small model")
+    _count(parser, "--top", None, "how many dishes of each (default 10, or all with --all)")
+    _flag(parser, "--json", "print JSON")
 
 
 def _decode(parser: argparse.ArgumentParser) -> None:
@@ -140,7 +152,7 @@ _COMMANDS = (  # name, module, whether it takes a MODEL, its options, what it do
     ("generate", "model_commands", True, _generate, "draw sentences"),
     (
         "inspect",
-        "model_commands",
+        "inspecting",
         True,
         _inspect,
         "sizes, hyperparameters, diagnostics and one restaurant's tables",

@@ -21,6 +21,8 @@ _RUN_OPTIONS = (
     "burn_in",
     "samples",
     "chains",
+    "until_converged",
+    "device",
     "seed",
     "hyper",
     "move",

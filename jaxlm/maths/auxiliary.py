@@ -1,174 +1,105 @@
-"""Totals of Teh's auxiliary variables (2006, appendix C), drawn from histograms.
+"""Teh's auxiliary-variable Gibbs step for discount and strength (2006, appendix C).
 
     x_u   ~ Beta(θ + 1, c_u − 1)          for each restaurant with two customers or more
     y_ui  ~ Bernoulli(θ / (θ + i·d))      for i = 1 ... t_u − 1
     z_kj  ~ Bernoulli((j − 1) / (j − d))  for j = 1 ... size_k − 1, at each table k
 
-Only their totals matter. The y of one group and one i share a chance, so they add up to a binomial, and so do
-the z. And −log x_u = Σ_{i=1}^{c_u−1} Exponential / (θ + i), so the terms of one i add up to a gamma. That is
-used up to i = WIDTH. What remains of each larger restaurant is one Beta(θ + WIDTH + 1, c_u − WIDTH − 1).
+    d ~ Beta(a + Σ(1 − y), b + Σ(1 − z))      θ ~ Gamma(α + Σ y, β − Σ log x)
 
-The largest restaurant's last y, and the largest table's last z, have one trial each, and most of the root's
-are of that sort. They are drawn as plain Bernoullis, which is much quicker.
-
-The work is cut into rows of one width. A draw that loops then holds up only its own row, and the compiled
-code does not depend on the corpus.
+Only the totals matter, and each kind of variable is drawn as a whole array. The y of one group and one i
+share a chance, so they add up to a binomial, and so do the z. And −log x_u = Σ_{i<c_u} Exponential / (θ + i),
+so the terms of one i add up to a gamma. That serves the many small restaurants.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from jaxlm.maths.numerics import variates
-from jaxlm_reference.records import Array, Histogram, Statistics
+from jaxlm.maths.numerics.batches import by_group, padded
+from jaxlm_reference.records import Array, Statistics
 
-WIDTH = 256
-
-_LONE_WIDTH = 1024
-
-# The kinds of row. A lone row stands for as many single trials as its first count says.
-_Y, _Z, _LONE_Y, _LONE_Z, _X_HEAD, _X_TAIL = range(6)
-_DRAW_OF_KIND = np.array([0, 0, 1, 1, 2, 3])  # y and z share their code, to compile it once
-_KIND, _GROUP, _FIRST, _HEADER = range(4)  # a row is these three numbers, then WIDTH counts
+# A vague prior can give draws that round to an end of their range, where the model is undefined.
+_SMALLEST, _LARGEST_DISCOUNT = 1e-300, np.nextafter(1.0, 0.0)
+_SMALL_RESTAURANT = 128
 
 
-class Totals(NamedTuple):
-    """Each field is (groups,)."""
+class Variables(NamedTuple):
+    """Each field is (entries,), and an entry of all zeros is padding."""
 
-    y_ones: jax.Array
-    y_zeros: jax.Array
-    z_zeros: jax.Array
-    minus_log_x: jax.Array
-
-
-_Y_ONES, _Y_ZEROS, _Z_ZEROS, _MINUS_LOG_X = np.eye(4)  # one of each total
+    group: Array
+    place: Array  # i or j; for a large restaurant, c_u − 1
+    copies: Array  # how many variables have this group and place
 
 
-def no_totals(groups: int) -> Array:
-    return np.zeros((len(Totals._fields), groups))
+class Auxiliary(NamedTuple):
+    """Most i and j belong to the one largest restaurant or table, and a Bernoulli is quicker to draw."""
+
+    small_x: Variables
+    large_x: Variables
+    lone_y: Variables
+    y: Variables
+    lone_z: Variables
+    z: Variables
 
 
-class _Run(NamedTuple):
-    kind: int
-    group: int
-    first: int  # the i or j of the first count
-    counts: Array
+def lay_out(seatings: Sequence[Statistics]) -> list[Auxiliary]:
+    """The variables of each seating, all padded to one shape."""
+    kinds = zip(*map(_variables, seatings), strict=True)
+    return [Auxiliary(*each) for each in zip(*map(padded, kinds), strict=True)]
 
 
-def lay_out(statistics: Statistics) -> Array:
-    """The rows of work, (rows, 3 + WIDTH): kind, group, the first count's i or j, and the counts."""
-    pieces = [(run, start) for run in _runs(statistics) for start in range(0, len(run.counts), WIDTH)]
-    rows = np.zeros((len(pieces), _HEADER + WIDTH))
-    for row, (run, start) in zip(rows, pieces, strict=True):
-        counts = run.counts[start : start + WIDTH]
-        row[:_HEADER] = run.kind, run.group, run.first + start
-        row[_HEADER : _HEADER + len(counts)] = counts
-    return rows
+def _variables(statistics: Statistics) -> Iterator[Variables]:
+    group, customers, weight = statistics.customers
+    small = customers <= _SMALL_RESTAURANT
+    yield Variables(*_exceeding(group[small], customers[small], weight[small]))
+    yield Variables(*np.repeat([group, customers - 1, np.ones_like(group)], weight * ~small, axis=1))
+    for columns in (_exceeding(*statistics.tables), _exceeding(*statistics.sizes)):
+        yield from (Variables(*columns[:, which]) for which in (columns[2] == 1, columns[2] > 1))
 
 
-def _runs(statistics: Statistics) -> Iterator[_Run]:
-    for kind, lone_kind, histogram in ((_Y, _LONE_Y, statistics.tables), (_Z, _LONE_Z, statistics.sizes)):
-        for group, value, weight in _by_group(histogram):
-            lone_from = _first_lone_trial(value, weight)
-            yield _Run(kind, group, 1, _exceeding(np.minimum(value, lone_from), weight))
-            if value[-1] > lone_from:
-                yield _Run(lone_kind, group, lone_from, value[-1:] - lone_from)
-    for group, value, weight in _by_group(statistics.customers):
-        yield _Run(_X_HEAD, group, 1, _exceeding(np.minimum(value, WIDTH + 1), weight))
-        large = value > WIDTH + 1
-        yield _Run(_X_TAIL, group, 1, np.repeat(value[large] - (WIDTH + 1), weight[large]))
+def _exceeding(group: Array, value: Array, weight: Array) -> Array:
+    """Columns of group, i = 1, 2, ..., and how many of the group's values exceed i."""
+    columns = [np.zeros((3, 0), np.int64)]
+    for own in np.unique(group):
+        copies = np.bincount(value[group == own], weight[group == own])[:1:-1].cumsum()[::-1]
+        columns.append(np.array([np.full(len(copies), own), np.arange(1, len(copies) + 1), copies], np.int64))
+    return np.hstack(columns)
 
 
-def _first_lone_trial(value: Array, weight: Array) -> int:
-    """Where the binomials stop: at the second largest value, rounded up to fill their last row."""
-    second = value[-1] if weight[-1] > 1 else value[:-1].max(initial=1)
-    return int(second) // WIDTH * WIDTH + WIDTH + 1
+def auxiliary_totals(key: jax.Array, values: Any, variables: Auxiliary) -> tuple[Any, Any, Any, Any]:
+    """For each group: Σ y, Σ(1 − y), Σ(1 − z) and −Σ log x. `values` is (2, groups)."""
+    (d, theta), keys = jnp.maximum(values, 0), iter(jax.random.split(key, 6))
+    (small_x, large_x, lone_y, y, lone_z, z), total = variables, partial(by_group, groups=len(d))
 
+    def hits(lone: Variables, many: Variables, chance: Callable[[Any, Any], Any]) -> Any:
+        singles = lone.copies * jax.random.bernoulli(next(keys), chance(lone.group, lone.place))
+        rest = jax.random.binomial(next(keys), many.copies, chance(many.group, jnp.maximum(many.place, 1)))
+        return total(singles, lone.group) + total(rest, many.group)
 
-def _by_group(histogram: Histogram) -> Iterator[tuple[int, Array, Array]]:
-    start = 0
-    for group, end in enumerate(np.bincount(histogram.group).cumsum().tolist()):
-        if end > start:
-            yield group, histogram.value[start:end], histogram.weight[start:end]
-        start = end
-
-
-def _exceeding(value: Array, weight: Array) -> Array:
-    """For i = 1, 2, ..., how many values exceed i."""
-    return np.bincount(value, weight)[:1:-1].cumsum()[::-1]
-
-
-def add_rows(
-    key: jax.Array, totals: jax.Array, rows: jax.Array, used: jax.Array | int, values: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """Draw the first `used` rows given `values`, which is (2, groups): discounts, then strengths.
-
-    Returns the next key and the new `totals`, which is (4, groups) in the order of `Totals`.
-    """
-
-    def add_row(index: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        key, totals = carry
-        row = rows[index]
-        kind, group = row[_KIND].astype(int), row[_GROUP].astype(int)
-        slots = _Slots(kind, row[_FIRST] + np.arange(WIDTH), row[_HEADER:], *values[:, group])
-        draws = _draw_binomials, _draw_lone_trials, _draw_x_head, _draw_x_tail
-        key, drawn = lax.switch(jnp.asarray(_DRAW_OF_KIND)[kind], draws, key, slots)
-        return key, totals + drawn[:, None] * (np.arange(totals.shape[1]) == group)
-
-    return lax.fori_loop(0, used, add_row, (key, totals))
-
-
-class _Slots(NamedTuple):
-    kind: jax.Array
-    indices: jax.Array  # (WIDTH,) i or j
-    counts: jax.Array  # (WIDTH,)
-    discount: jax.Array
-    strength: jax.Array
-
-
-def _draw_binomials(key: jax.Array, slots: _Slots) -> tuple[jax.Array, jax.Array]:
-    key, hits = variates.binomial(key, slots.counts, _chance(slots, slots.indices))
-    return key, _tally(slots, hits.sum(), slots.counts.sum())
-
-
-def _draw_lone_trials(key: jax.Array, slots: _Slots) -> tuple[jax.Array, jax.Array]:
-    trials = slots.counts[0]
-
-    def add_block(block: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        key, level = variates.uniform(carry[0], (_LONE_WIDTH,))
-        trial = block * _LONE_WIDTH + np.arange(_LONE_WIDTH, dtype=float)
-        hit = (trial < trials) & (level < _chance(slots, slots.indices[0] + trial))
-        return key, carry[1] + hit.sum(dtype=float)
-
-    key, hits = lax.fori_loop(0, jnp.ceil(trials / _LONE_WIDTH).astype(int), add_block, (key, jnp.zeros(())))
-    return key, _tally(slots, hits, trials)
-
-
-def _is_y(slots: _Slots) -> jax.Array:
-    return (slots.kind == _Y) | (slots.kind == _LONE_Y)
-
-
-def _chance(slots: _Slots, index: jax.Array) -> jax.Array:
-    """That y is 1, or that z is 0."""
-    d, theta, is_y = slots.discount, slots.strength, _is_y(slots)
-    return jnp.where(is_y, theta, 1 - d) / jnp.where(is_y, theta + index * d, index - d)
-
-
-def _tally(slots: _Slots, hits: jax.Array, trials: jax.Array) -> jax.Array:
-    return jnp.where(_is_y(slots), hits * _Y_ONES + (trials - hits) * _Y_ZEROS, hits * _Z_ZEROS)
-
-
-def _draw_x_head(key: jax.Array, slots: _Slots) -> tuple[jax.Array, jax.Array]:
-    key, waits = variates.gamma(key, slots.counts)
-    return key, jnp.sum(waits / (slots.strength + slots.indices)) * _MINUS_LOG_X
-
-
-def _draw_x_tail(key: jax.Array, slots: _Slots) -> tuple[jax.Array, jax.Array]:
-    key, (kept, lost) = variates.gamma(
-        key, jnp.stack([jnp.full(WIDTH, slots.strength + WIDTH + 1), slots.counts])
+    y_ones = hits(lone_y, y, lambda group, i: theta[group] / (theta[group] + i * d[group]))
+    z_zeros = hits(lone_z, z, lambda group, j: (1 - d[group]) / (j - d[group]))
+    waits = jax.random.gamma(next(keys), small_x.copies) / (
+        theta[small_x.group] + jnp.maximum(small_x.place, 1)
     )
-    return key, jnp.sum(jnp.log1p(lost / kept)) * _MINUS_LOG_X
+    x = jax.random.beta(next(keys), theta[large_x.group] + 1, jnp.maximum(large_x.place, 1))
+    minus_log_x = total(waits, small_x.group) - total(large_x.copies * jnp.log(x), large_x.group)
+    return (
+        y_ones,
+        total(lone_y.copies, lone_y.group) + total(y.copies, y.group) - y_ones,
+        z_zeros,
+        minus_log_x,
+    )
+
+
+def teh_step(key: jax.Array, values: Any, variables: Auxiliary, prior: Any, free: Any) -> jax.Array:
+    """New `values`, both from one and the same y. `prior` is ((a, b), (α, β))."""
+    ((a, b), (alpha, beta)), keys = prior, jax.random.split(key, 3)
+    y_ones, y_zeros, z_zeros, minus_log_x = auxiliary_totals(keys[0], values, variables)
+    discount = jax.random.beta(keys[1], a + y_zeros, b + z_zeros)
+    strength = jax.random.gamma(keys[2], alpha + y_ones) / (beta + minus_log_x)
+    drawn = jnp.maximum(jnp.stack([jnp.minimum(discount, _LARGEST_DISCOUNT), strength]), _SMALLEST)
+    return jnp.where(free, drawn, values)

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -18,8 +18,8 @@ from numpyro.infer.util import constrain_fn, potential_energy
 from jaxlm.errors import InputError
 from jaxlm.maths.likelihood import Products, log_products
 from jaxlm.maths.numerics.jax_settings import as_key
-from jaxlm.maths.priors import TRACING, Contexts, PerContext, Prior, default_prior, per_group
-from jaxlm.maths.samplers import Fixed, is_free, with_fixed
+from jaxlm.maths.priors import TRACING, Contexts, PerContext, PriorFunction, default_prior, per_group
+from jaxlm.maths.samplers import Fixed, Prior, is_free, with_fixed
 from jaxlm_reference.records import Array, in_range
 
 _VALUES = "jaxlm/values"  # the site that records discount and strength, named so that no prior's clashes
@@ -28,10 +28,10 @@ _PRIOR_DRAWS = 16
 
 @dataclass(frozen=True)
 class Density:
-    """Its methods need `pinned_settings`. With no prior it is the default one, less the fixed values."""
+    """Its methods need `pinned_settings`."""
 
     contexts: Contexts = field(compare=False)
-    prior: Prior | None = field(compare=False)
+    prior: PriorFunction | Prior = field(compare=False)
     discount: Fixed
     strength: Fixed
     identity: Hashable = None  # stands for the first two in comparisons
@@ -47,11 +47,11 @@ class Density:
             return potential_energy(model, (), {}, free)
 
     def constrain(self, position: Any) -> tuple[Any, Any, dict[str, Any]]:
-        """The discount, the strength, and each sample site of a user's prior."""
+        """The discount, the strength, and each sampled or deterministic site of a user's prior."""
         free = self._unflatten(position)
         with TRACING:
             sites = constrain_fn(self._model, (), {}, free, return_deterministic=True)
-        named = {} if self.prior is None else {name: sites[name] for name in self._shapes[0]}
+        named = {name: site for name, site in sites.items() if name != _VALUES and callable(self.prior)}
         return sites[_VALUES][0], sites[_VALUES][1], named
 
     def first_positions(self, key: Array, chains: int) -> Array:
@@ -93,9 +93,10 @@ class Density:
 
     def _run_prior(self) -> jax.Array:
         """(2, 2, groups): the prior's discounts and strengths, then the same with the fixed ones in place."""
-        result = (self.prior or partial(default_prior, discount=self.discount, strength=self.strength))(
-            self.contexts
-        )
+        if callable(self.prior):
+            result = self.prior(self.contexts)
+        else:
+            result = default_prior(self.contexts, self.prior, self.discount, self.strength)
         proposed = per_group(result, self.contexts)
         depth = self.contexts.depth if isinstance(result, PerContext) else np.arange(self.contexts.order)
         used = [

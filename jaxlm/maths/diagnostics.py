@@ -15,33 +15,46 @@ SMALLEST_ESS = 100
 MOST_DIVERGENT = 0.01
 FEWEST_DRAWS = 8  # one chain is cut into four, and each piece needs a variance
 
+_UNREPORTED = ("log_joint", "log_likelihood")
+
 Trace = Mapping[str, Array]  # each array is (chains, draws, ...)
 
 
 class Diagnosis(NamedTuple):
-    """R-hat and ESS have the trace's names and trailing shapes. They are NaN for a fixed value."""
+    """R-hat, ESS and MCSE have the trace's names and trailing shapes. They are NaN for a fixed value."""
 
     rhat: dict[str, Array]
     ess: dict[str, Array]
     verdict: str  # CONVERGED, NOT_CONVERGED or TOO_SHORT
     divergent: float  # the share of NUTS transitions that diverged
+    mcse: dict[str, Array]  # the Monte Carlo standard error of the mean
 
 
 def diagnose(trace: Trace) -> Diagnosis:
     """Judge a trace that holds no burn-in. One chain is compared with itself, which is weaker evidence."""
     arrays = {name: values.astype(float) for name, values in _checked(trace).items() if name != "diverged"}
-    measured = {name: _rhat_and_ess(values) for name, values in arrays.items()}
-    verdicts = {_verdict(arrays[name], *measured[name]) for name in arrays} or {TOO_SHORT}
+    measured = {name: _rhat_ess_and_mcse(values) for name, values in arrays.items()}
+    # The log joint follows the sizes of a few huge tables, which move slowly and hardly touch the rest.
+    reported = [name for name in arrays if name not in _UNREPORTED and _varies(arrays[name]).any()] or arrays
+    verdicts = {_verdict(arrays[name], *measured[name][:2]) for name in reported} or {TOO_SHORT}
     diverged = np.asarray(trace.get("diverged", ()), bool)
     divergent = float(diverged.sum() / max(diverged.size, 1))
     if divergent > MOST_DIVERGENT:  # such a chain may not move at all, and so look like a fixed value
         verdicts.add(NOT_CONVERGED)
     return Diagnosis(
-        rhat={name: pair[0] for name, pair in measured.items()},
-        ess={name: pair[1] for name, pair in measured.items()},
+        rhat={name: each[0] for name, each in measured.items()},
+        ess={name: each[1] for name, each in measured.items()},
         verdict=min(verdicts, key=(NOT_CONVERGED, TOO_SHORT, CONVERGED).index),
         divergent=divergent,
+        mcse={name: each[2] for name, each in measured.items()},
     )
+
+
+def worst_of(trace: Trace) -> tuple[float, float]:
+    """The largest R-hat and the smallest ESS of the values that vary. They are NaN with too few draws."""
+    varying = np.concatenate([values[:, :, _varies(values)] for values in trace.values()], axis=2)
+    rhat, ess, _ = _rhat_ess_and_mcse(varying)
+    return float(rhat.max(initial=1.0)), float(ess.min(initial=np.inf))
 
 
 def to_arviz(trace: Trace) -> Any:
@@ -77,11 +90,11 @@ def _varies(values: Array) -> Array:
     return np.asarray((values != values[:1, :1]).any(axis=(0, 1)))
 
 
-def _rhat_and_ess(values: Array) -> tuple[Array, Array]:
+def _rhat_ess_and_mcse(values: Array) -> tuple[Array, Array, Array]:
     from arviz_stats.base import array_stats  # slow to import, and training does not need it
 
     chains, draws = values.shape[:2]
-    rhat, ess = np.full(values.shape[2:], np.nan), np.full(values.shape[2:], np.nan)
+    rhat, ess, mcse = (np.full(values.shape[2:], np.nan) for _ in range(3))
     measurable = _varies(values) & np.isfinite(values).all(axis=(0, 1))
     if draws >= FEWEST_DRAWS and measurable.any():
         series = np.moveaxis(values, (0, 1), (-2, -1))[measurable]
@@ -90,7 +103,8 @@ def _rhat_and_ess(values: Array) -> tuple[Array, Array]:
         with np.errstate(divide="ignore", invalid="ignore"):  # chains that are stuck have no variance
             rhat[measurable] = array_stats.rhat(compared, method="rank")
             ess[measurable] = array_stats.ess(series, method="bulk")
-    return rhat, ess
+            mcse[measurable] = array_stats.mcse(series, method="mean")
+    return rhat, ess, mcse
 
 
 def _verdict(values: Array, rhat: Array, ess: Array) -> str:

@@ -22,7 +22,7 @@ from numpyro.contrib.control_flow import scan
 from jaxlm.errors import InputError
 from jaxlm.maths.generative_restaurants import Restaurants
 from jaxlm.maths.generative_sticks import Sticks
-from jaxlm.maths.priors import Contexts, PerContext, Prior, default_prior, per_group
+from jaxlm.maths.priors import Contexts, PerContext, PriorFunction, default_prior, per_group
 from jaxlm_reference.records import END, START, Array
 
 ABSENT = -1  # pads a context that is shorter than order - 1
@@ -53,7 +53,7 @@ def hpylm(
     order: int,
     base: ArrayLike,
     *,
-    prior: Prior = default_prior,
+    prior: PriorFunction = default_prior,
     contexts: ArrayLike | None = None,
     sticks: int | None = None,
 ) -> jax.Array:
@@ -75,7 +75,7 @@ def lwlm(
     base: ArrayLike,
     emission: Emission,
     *,
-    prior: Prior = default_prior,
+    prior: PriorFunction = default_prior,
     contexts: ArrayLike | None = None,
     sticks: int | None = None,
 ) -> jax.Array:
@@ -92,7 +92,12 @@ def lwlm(
 
 
 def _ngrams(
-    tokens: int, order: int, base: ArrayLike, prior: Prior, contexts: ArrayLike | None, sticks: int | None
+    tokens: int,
+    order: int,
+    base: ArrayLike,
+    prior: PriorFunction,
+    contexts: ArrayLike | None,
+    sticks: int | None,
 ) -> jax.Array:
     if tokens < 1 or order < 1:
         raise InputError(f"tokens and order must be at least 1, not {tokens} and {order}")
@@ -107,7 +112,7 @@ def _ngrams(
     return _events(form, jnp.asarray(contexts, int)[:, ::-1])
 
 
-def _hyperparameters(prior: Prior, order: int) -> tuple[jax.Array, jax.Array]:
+def _hyperparameters(prior: PriorFunction, order: int) -> tuple[jax.Array, jax.Array]:
     known = Contexts.root_only(order)
     drawn = prior(known)
     if isinstance(drawn, PerContext):

@@ -1,123 +1,119 @@
-"""Teh's auxiliary-variable Gibbs step for each group's discount and strength."""
+"""Gibbs sampling of each depth's discount and strength, under Beta and Gamma priors."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxlm.errors import InputError
-from jaxlm.maths import auxiliary, slicing
-from jaxlm.maths.likelihood import as_products, log_products, require_groups
-from jaxlm.maths.numerics import variates
-from jaxlm.maths.numerics.jax_settings import pinned_settings, seed_words
-from jaxlm.maths.samplers import Fixed, HyperState, bounds_a_free_discount, checked_fixed, is_free, with_fixed
+from jaxlm.maths.auxiliary import Auxiliary, lay_out, teh_step
+from jaxlm.maths.likelihood import Products, as_products, log_likelihood, require_groups
+from jaxlm.maths.numerics.batches import ForChains, padded
+from jaxlm.maths.numerics.jax_settings import as_key, pinned_settings, seed_words
+from jaxlm.maths.samplers import Fixed, HyperState, Prior, checked_fixed, first_values, is_free
+from jaxlm.maths.slicing import slice_step
 from jaxlm_reference.records import Array, Statistics
 
-# Every call takes this many rows, so one compilation serves every corpus and every sweep.
-_ROWS_PER_CALL = 64
-
-# A vague prior can give draws that round to an end of their range, where the model is undefined.
-_SMALLEST, _LARGEST_DISCOUNT = 1e-300, np.nextafter(1.0, 0.0)
+_SWEEPS_TO_ARRIVE = 15  # a reflection keeps to a narrow window, so none is tried from the first values
 
 
 @dataclass(frozen=True)
 class Gibbs:
     """Samples d ~ Beta(*discount_prior) and θ ~ Gamma(*strength_prior), a shape and a rate, for each group.
 
-    A tuple for `discount` or `strength` holds it fixed. Teh's step is followed by a slice move on the
-    strength, which it mixes slowly; `slice_strength=False` leaves his step alone.
+    `discount` and `strength` hold values fixed. With `shifted`, the Gamma is on θ + d. Each value is
+    slice-sampled from its conditional; with `slice_strength=False`, Teh's auxiliary-variable step draws them.
     """
 
     groups: int
     discount: Fixed = None
     strength: Fixed = None
-    discount_prior: tuple[float, float] = (1.0, 1.0)
-    strength_prior: tuple[float, float] = (1.0, 1.0)
+    discount_prior: tuple[float, float] = Prior.discount
+    strength_prior: tuple[float, float] = Prior.strength
     slice_strength: bool = True
+    shifted: bool = False
 
     def __post_init__(self) -> None:
         discount, strength = checked_fixed(self.groups, self.discount, self.strength)
-        if bounds_a_free_discount(discount, strength):
-            raise InputError(
-                "Gibbs cannot sample the discount under a negative strength: fix both or use NUTS"
-            )
         object.__setattr__(self, "discount", discount)
         object.__setattr__(self, "strength", strength)
-        for name in ("discount_prior", "strength_prior"):
-            pair = getattr(self, name)
-            if np.shape(pair) != (2,) or not all(0 < value < np.inf for value in pair):
-                raise InputError(f"{name} must be two positive numbers, not {pair}")
-            object.__setattr__(self, name, tuple(float(value) for value in pair))
+        Prior(self.discount_prior, self.strength_prior)
+        _, shift, free = self.settings
+        if not self.slice_strength and (shift.any() or (free[0] & (self.start().strength < 0)).any()):
+            raise InputError("Teh's step cannot sample under a negative strength: use `hyper=gibbs`")
 
-    def start(self, statistics: Statistics | None = None, seed: int = 0) -> HyperState:
-        """The first state, which does not depend on the statistics."""
-        discount, strength = np.full(self.groups, 0.5), np.ones(self.groups)
-        key = seed_words(seed, 1, np.uint64).reshape(())
-        return HyperState(with_fixed(discount, self.discount), with_fixed(strength, self.strength), key)
-
-    def step(self, state: HyperState, statistics: Statistics, sweep: int = 0, burn_in: int = 0) -> HyperState:
-        """One exact draw of the auxiliary variables, then of the free values. Nothing adapts."""
-        require_groups(statistics, self.groups)
-        key, values = state.key, np.array(state.values, np.float64)
-        products = as_products(statistics)
-        if self.settings[1].any():
-            key, values = self._draw(key, values, auxiliary.lay_out(statistics), slicing.as_blocks(products))
-        fit = log_products(products, values[0], values[1], np)
-        return HyperState(values[0], values[1], key, fit)
+    @classmethod
+    def under(
+        cls, prior: Any, groups: int, method: str | None, discount: Fixed = None, strength: Fixed = None
+    ) -> Self:
+        """For a `Prior` or None, and the name of a method."""
+        prior = prior or Prior()
+        return cls(groups, discount, strength, prior.discount, prior.strength, method != "teh", prior.shifted)
 
     @cached_property
     def settings(self) -> tuple[Array, Array, Array]:
-        """Everything that differs between samplers, as data rather than as compiled-in constants."""
+        """The priors, the shifts and what is free: as data, so that all samplers share compiled code."""
         free = np.array([is_free(fixed, self.groups) for fixed in (self.discount, self.strength)])
-        return np.array([self.discount_prior, self.strength_prior]), free, free[1] & self.slice_strength
+        return (
+            np.array([self.discount_prior, self.strength_prior], float),
+            free[1] * float(self.shifted),
+            free,
+        )
 
     def prior_digest(self) -> str:
-        return str((self.discount_prior, self.strength_prior))
+        return str((self.settings[0].tolist(), self.shifted))
 
-    def _draw(self, key: Any, values: Any, rows: Array, blocks: slicing.Blocks) -> tuple[Array, Array]:
-        totals, settings = auxiliary.no_totals(self.groups), self.settings
-        with pinned_settings():
-            for top in range(0, max(len(rows), 1), _ROWS_PER_CALL):
-                used = min(len(rows) - top, _ROWS_PER_CALL)
-                batch = np.zeros((_ROWS_PER_CALL, rows.shape[1]))
-                batch[:used] = rows[top : top + used]
-                work = Work(batch, used, top + used == len(rows), blocks)
-                key, totals, values = transition(key, totals, values, work, settings)
-            return np.array(key), np.array(values)
+    def start(self, statistics: Statistics | None = None, seed: int = 0) -> HyperState:
+        """The first state, which does not depend on the statistics."""
+        return first_values(self.groups, self.discount, self.strength)._replace(
+            key=seed_words(seed, 2, np.uint32)
+        )
+
+    def step(self, state: HyperState, statistics: Statistics, sweep: int = 0, burn_in: int = 0) -> HyperState:
+        """An exact move of each free value. Nothing adapts, but four sweeps in five reflect the discounts."""
+        return self.step_chains([state], [statistics], sweep)[0]
+
+    def step_chains(
+        self,
+        states: Sequence[HyperState],
+        seatings: Sequence[Statistics],
+        sweep: int = 0,
+        burn_in: int = 0,
+    ) -> list[HyperState]:
+        for statistics in seatings:
+            require_groups(statistics, self.groups)
+        free, reflect = self.settings[2], np.bool_(sweep >= _SWEEPS_TO_ARRIVE and sweep % 5 > 0)
+        if free.any():
+            chains = zip(states, self.lay_out(seatings), strict=True)
+            with pinned_settings():
+                moved = transition(
+                    [
+                        (state.key, np.array(state.values), work, self.settings, reflect)
+                        for state, work in chains
+                    ]
+                )
+            states = [HyperState(values[0], values[1], key, fit) for key, values, fit in moved]
+        if free.any() and self.slice_strength:
+            return list(states)
+        pairs = zip(states, seatings, strict=True)
+        return [
+            state._replace(log_likelihood=log_likelihood(seating, *state.values)) for state, seating in pairs
+        ]
+
+    def lay_out(self, seatings: Sequence[Statistics]) -> Sequence[Products | Auxiliary]:
+        """Each seating as `transition` takes it."""
+        return padded(list(map(as_products, seatings))) if self.slice_strength else lay_out(seatings)
 
 
-class Work(NamedTuple):
-    """A seating, or one call's share of it."""
-
-    rows: Any  # from `auxiliary.lay_out`, padded
-    used: int
-    last: bool  # whether these rows complete the totals
-    blocks: slicing.Blocks
-
-
-@jax.jit
-def transition(key: Any, totals: Any, values: Any, work: Work, settings: Any) -> tuple[Any, Any, Any]:
-    """Add the rows' auxiliary variables to `totals` and, after the last rows, move `values`, (2, groups)."""
-    priors, free, sliced = settings
-    key, totals = auxiliary.add_rows(key, totals, work.rows, work.used, jnp.maximum(values, 0))
-    key, drawn = _given_totals(key, auxiliary.Totals(*totals), priors)
-    values = jnp.where(free & work.last, drawn, values)
-    key, values = jax.lax.cond(
-        sliced.any() & work.last,
-        lambda: slicing.move_strength(key, work.blocks, values, priors[1], sliced),
-        lambda: (key, values),
-    )
-    return key, totals, values
-
-
-def _given_totals(key: jax.Array, total: auxiliary.Totals, priors: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """d ~ Beta(a + Σ(1 − y), b + Σ(1 − z)) and θ ~ Gamma(α + Σ y, β − Σ log x), from one and the same y."""
-    (a, b), (alpha, beta) = priors
-    shapes = jnp.stack([a + total.y_zeros, b + total.z_zeros, alpha + total.y_ones])
-    key, (log_for, log_against, log_strength) = variates.log_gamma(key, shapes)
-    discount = jnp.minimum(jax.lax.logistic(log_for - log_against), _LARGEST_DISCOUNT)
-    strength = jnp.exp(log_strength) / (beta + total.minus_log_x)
-    return key, jnp.maximum(jnp.stack([discount, strength]), _SMALLEST)
+@ForChains
+def transition(
+    key: Any, values: Any, seating: Products | Auxiliary, settings: Any, reflect: Any
+) -> tuple[Any, Any, Any]:
+    """The next key, the next `values`, which are (2, groups), and after a slice step their log likelihood."""
+    key, own = jax.random.split(as_key(key))
+    if isinstance(seating, Auxiliary):
+        return jax.random.key_data(key), teh_step(own, values, seating, settings[0], settings[2]), None
+    return jax.random.key_data(key), *slice_step(own, values, seating, settings, reflect)

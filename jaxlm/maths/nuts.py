@@ -1,5 +1,6 @@
 """NumPyro's No-U-Turn sampler for discount and strength, as one step between seating sweeps."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any, cast
@@ -12,9 +13,18 @@ from numpyro.infer.hmc import hmc
 from jaxlm.errors import InputError
 from jaxlm.maths.density import Density
 from jaxlm.maths.likelihood import Products, as_products, log_likelihood, require_groups
-from jaxlm.maths.numerics.jax_settings import as_key, on_cpu, pinned_settings, seed_words
-from jaxlm.maths.priors import Contexts, Prior, require_callable
-from jaxlm.maths.samplers import Adaptation, Fixed, HyperState, NutsState, checked_fixed
+from jaxlm.maths.numerics.batches import ForChains, capacity_for, padded
+from jaxlm.maths.numerics.jax_settings import as_key, on_device, pinned_settings, seed_words
+from jaxlm.maths.priors import Contexts, PriorFunction
+from jaxlm.maths.samplers import (
+    Adaptation,
+    Fixed,
+    HyperState,
+    NutsState,
+    Prior,
+    checked_fixed,
+    require_method,
+)
 from jaxlm_reference.records import Statistics
 
 # This many transitions adapt, however long the burn-in, so that its length is not compiled in.
@@ -29,7 +39,7 @@ class Nuts:
     """Samples a prior's sites given the seating. A tuple for `discount` or `strength`, by depth, fixes it."""
 
     order: int
-    prior: Prior | None = None
+    prior: PriorFunction | Prior | None = None
     contexts: Contexts | None = None
     discount: Fixed = None
     strength: Fixed = None
@@ -40,8 +50,7 @@ class Nuts:
         discount, strength = checked_fixed(self.order, self.discount, self.strength)
         object.__setattr__(self, "discount", discount)
         object.__setattr__(self, "strength", strength)
-        if self.prior is not None:
-            require_callable(self.prior)
+        require_method("`hyper`", "nuts", self.prior)
         if self.contexts is not None and self.contexts.order != self.order:
             raise InputError(f"the contexts are of order {self.contexts.order}, not {self.order}")
 
@@ -51,29 +60,47 @@ class Nuts:
         with pinned_settings():
             require_groups(statistics, kernel.density.groups)
             state = jax.tree.map(lambda chains: np.array(chains)[0], kernel.begin(seed, 1))
-        return _with_room_for(state, as_products(statistics))
+        return state
 
     def step(self, state: HyperState, statistics: Statistics, sweep: int, burn_in: int) -> HyperState:
         """This sweep's share of the adapting transitions during burn-in, and a single one after it."""
-        require_groups(statistics, len(state.discount))
-        products = as_products(statistics)
-        state = _with_room_for(state, products)
-        nuts = cast(NutsState, state.nuts)
-        padded = Products(*(np.pad(column, (0, int(nuts.capacity) - len(column))) for column in products))
-        count = _transitions_due(int(nuts.transitions), sweep, burn_in)
+        return self.step_chains([state], [statistics], sweep, burn_in)[0]
+
+    def step_chains(
+        self,
+        states: Sequence[HyperState],
+        seatings: Sequence[Statistics],
+        sweep: int,
+        burn_in: int,
+    ) -> list[HyperState]:
+        for statistics in seatings:
+            require_groups(statistics, len(states[0].discount))
+        products, nuts = list(map(as_products, seatings)), [cast(NutsState, state.nuts) for state in states]
+        capacity, bins = int(nuts[0].capacity), max(len(each.kind) for each in products)
+        if bins >= capacity:  # compiling NUTS takes seconds, so there is room for the histograms to grow
+            capacity = capacity_for(bins + bins // 4)
+        count = np.int64(_transitions_due(int(nuts[0].transitions), sweep, burn_in))
+        chains = [
+            (own._replace(capacity=np.array(capacity)), state.key, work, count)
+            for own, state, work in zip(nuts, states, padded(products, capacity), strict=True)
+        ]
         with pinned_settings():
-            state = jax.tree.map(np.array, self.kernel(ADAPTING_TRANSITIONS).advance(state, padded, count))
-        return state._replace(log_likelihood=log_likelihood(statistics, *state.values))
+            moved = zip(self.kernel(ADAPTING_TRANSITIONS).advance(chains), seatings, strict=True)
+        return [
+            state._replace(log_likelihood=log_likelihood(seating, *state.values)) for state, seating in moved
+        ]
 
     def kernel(self, adapting: int) -> "Kernel":
-        """The compiled functions, which all samplers of the default prior share."""
+        """The compiled functions, which all samplers of one `Prior` share."""
         contexts = self.contexts or Contexts.root_only(self.order)
-        identity = self.order if self.prior is None else self._token
-        return _kernel(Density(contexts, self.prior, self.discount, self.strength, identity), adapting)
+        prior = self.prior or Prior()
+        identity = self._token if callable(prior) else (self.order, prior)
+        return _kernel(Density(contexts, prior, self.discount, self.strength, identity), adapting)
 
     def prior_digest(self) -> str:
-        with pinned_settings(), on_cpu():
-            return "" if self.prior is None else self.kernel(ADAPTING_TRANSITIONS).density.digest()
+        with pinned_settings(), on_device():
+            density = self.kernel(ADAPTING_TRANSITIONS).density
+            return density.digest() if callable(density.prior) else str(density.prior)
 
 
 class Kernel:
@@ -81,16 +108,12 @@ class Kernel:
 
     def __init__(self, density: Density, adapting: int) -> None:
         self.density, self._adapting = density, adapting
-        self._begin, self._advance = jax.jit(jax.vmap(self._first_state)), jax.jit(self._next_state)
+        self._begin, self.advance = jax.jit(jax.vmap(self._first_state)), ForChains(self._next_state)
 
     def begin(self, seed: int, chains: int) -> HyperState:
         """New chains, along the first axis of every array."""
         keys = seed_words(seed, 2 * (chains + 1), np.uint32).reshape(-1, 2)
         return self._begin(self.density.first_positions(keys[0], chains), keys[1:])
-
-    def advance(self, state: HyperState, products: Products, count: Any) -> HyperState:
-        """The state after `count` transitions."""
-        return self._advance(state.nuts, state.key, products, count)
 
     def _first_state(self, position: jax.Array, key: jax.Array) -> HyperState:
         return self._as_ours(
@@ -98,6 +121,7 @@ class Kernel:
         )
 
     def _next_state(self, nuts: NutsState, key: Any, products: Products, count: Any) -> HyperState:
+        """After `count` transitions."""
         if self.density.dimension == 0:
             return HyperState(*self.density.constrain(nuts.position)[:2], key, nuts=nuts)
         # The seating has changed since the last call, so the potential and its gradient are computed afresh.
@@ -140,13 +164,3 @@ def _transitions_due(taken: int, sweep: int, burn_in: int) -> int:
     if sweep < burn_in:
         return max(ADAPTING_TRANSITIONS * (sweep + 1) // burn_in - taken, 1)
     return max(ADAPTING_TRANSITIONS - taken, 0) + 1
-
-
-def _with_room_for(state: HyperState, products: Products) -> HyperState:
-    """Room for the histograms to grow by half, rounded up so that similar corpora share compiled code."""
-    bins, nuts = len(products.kind), cast(NutsState, state.nuts)
-    if 0 < nuts.capacity >= bins:
-        return state
-    return state._replace(
-        nuts=nuts._replace(capacity=np.array(max(64, 1 << (bins + bins // 2).bit_length())))
-    )

@@ -18,8 +18,8 @@ from numpyro import handlers
 from numpyro.infer import init_to_sample
 
 from jaxlm.errors import InputError
-from jaxlm.maths.numerics.jax_settings import as_key, on_cpu, pinned_settings
-from jaxlm.maths.samplers import is_free, with_fixed
+from jaxlm.maths.numerics.jax_settings import as_key, on_device, pinned_settings
+from jaxlm.maths.samplers import Prior, is_free, with_fixed
 from jaxlm_reference.records import Array
 
 # NumPyro keeps one stack of handlers for the whole process, so only one thread may run a model at a time.
@@ -59,20 +59,34 @@ class PerContext(NamedTuple):
     strength: Any
 
 
-Prior = Callable[[Contexts], tuple[Any, Any]]
+PriorFunction = Callable[[Contexts], tuple[Any, Any]]
 
 
-def default_prior(contexts: Contexts, discount: Any = None, strength: Any = None) -> tuple[Any, Any]:
-    """d ~ Beta(1, 1) and θ ~ Gamma(1, 1) at each depth, under their simpler names.
+def default_prior(
+    contexts: Contexts,
+    prior: Prior | None = None,
+    discount: Any = None,
+    strength: Any = None,
+) -> tuple[Any, Any]:
+    """A `Prior` as a NumPyro program: by default d ~ Beta(1, 1) and θ ~ Gamma(1, 1) at each depth.
 
     What is fixed at every depth is not drawn, and a fixed strength keeps the discount above minus it.
     """
-    lowest = np.maximum(-with_fixed(np.zeros(contexts.order), strength), 0.0)
-    with numpyro.plate("depth", contexts.order):
-        if is_free(discount, contexts.order).any():
-            discount = numpyro.sample("discount", dist.Uniform(lowest, 1.0))
-        if is_free(strength, contexts.order).any():
-            strength = numpyro.sample("strength", dist.Exponential())
+    prior = prior or Prior()
+    order, (shape, rate) = contexts.order, prior.strength
+    lowest, beta = np.maximum(-with_fixed(np.zeros(order), strength), 0.0), dist.Beta(*prior.discount)
+    free, fixed = is_free(discount, order), with_fixed(np.zeros(order), discount)
+    with numpyro.plate("depth", order):
+        if free.any():
+            flat = prior.discount == (1, 1)  # the simpler laws are quicker to compile
+            discount = numpyro.sample("discount", dist.Uniform(lowest, 1.0) if flat or lowest.any() else beta)
+            if lowest.any() and not flat:
+                numpyro.factor("discount_prior", beta.log_prob(discount))
+        if is_free(strength, order).any():
+            gamma = dist.Exponential(rate) if shape == 1 else dist.Gamma(shape, rate)
+            strength = numpyro.sample("shifted_strength" if prior.shifted else "strength", gamma)
+            if prior.shifted:
+                strength -= jnp.where(free, jnp.asarray(discount), fixed)
     return discount, strength
 
 
@@ -95,7 +109,7 @@ def _deviations(name: str, contexts: Contexts) -> Any:
         return spread * numpyro.sample(f"{name}_offset", dist.Normal())
 
 
-def is_per_context(prior: Prior, contexts: Contexts) -> bool:
+def is_per_context(prior: PriorFunction, contexts: Contexts) -> bool:
     """Whether the prior returns `PerContext`. It is traced, not run, and its shapes are checked."""
     returned = []
 
@@ -105,15 +119,9 @@ def is_per_context(prior: Prior, contexts: Contexts) -> bool:
         per_group(result, contexts)
         returned.append(isinstance(result, PerContext))
 
-    require_callable(prior)
-    with TRACING, pinned_settings(), on_cpu():
+    with TRACING, pinned_settings(), on_device():
         jax.eval_shape(run)
     return returned[0]
-
-
-def require_callable(prior: object) -> None:
-    if not callable(prior):
-        raise InputError(f"a prior must be a function of the contexts, not a {type(prior).__name__}")
 
 
 def per_group(result: object, contexts: Contexts) -> tuple[jax.Array, jax.Array]:

@@ -1,6 +1,7 @@
-"""What Gibbs and NUTS have in common: their state, and values held fixed. It does not import JAX."""
+"""What the samplers share: the usual prior, their state, and values held fixed. It imports no JAX."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -9,6 +10,41 @@ from jaxlm.errors import InputError
 from jaxlm_reference.records import Array, Hyperparameters, Statistics, in_range
 
 Fixed = Sequence[float | None] | None  # a value for each group; None, there or in all, means to sample it
+
+
+@dataclass(frozen=True)
+class Prior:
+    """A Beta prior on each depth's discount and a Gamma prior on its strength, all independent.
+
+    `discount` is (a, b) and `strength` is (shape, rate). With `shifted` the Gamma is on strength + discount,
+    so that the strength may be negative.
+    """
+
+    discount: tuple[float, float] = (1.0, 1.0)
+    strength: tuple[float, float] = (1.0, 1.0)
+    shifted: bool = False
+
+    def __post_init__(self) -> None:
+        for name, pair in (("discount", self.discount), ("strength", self.strength)):
+            if np.shape(pair) != (2,) or not all(0 < value < np.inf for value in pair):
+                raise InputError(f"a Beta or Gamma prior takes two positive numbers, not {pair}")
+            object.__setattr__(self, name, (float(pair[0]), float(pair[1])))
+
+    def quantiles(self, discount: Array, strength: Array) -> tuple[Array, Array]:
+        """Map hyperparameters to the unit square, on which the prior is uniform."""
+        from scipy import special
+
+        shape, rate = self.strength
+        gamma = np.maximum(strength + self.shifted * discount, 0)
+        return special.betainc(*self.discount, discount), special.gammainc(shape, rate * gamma)
+
+    def values(self, discount_quantile: Array, strength_quantile: Array) -> tuple[Array, Array]:
+        """The inverse of `quantiles`."""
+        from scipy import special
+
+        shape, rate = self.strength
+        discount = special.betaincinv(*self.discount, discount_quantile)
+        return discount, special.gammaincinv(shape, strength_quantile) / rate - self.shifted * discount
 
 
 class Adaptation(NamedTuple):
@@ -58,11 +94,28 @@ class HyperState(NamedTuple):
 class HyperSampler(Protocol):
     def start(self, statistics: Statistics, seed: int) -> HyperState: ...
 
-    def step(self, state: HyperState, statistics: Statistics, sweep: int, burn_in: int) -> HyperState:
-        """It may adapt while `sweep`, from 0, is under `burn_in`."""
+    def step_chains(
+        self,
+        states: Sequence[HyperState],
+        seatings: Sequence[Statistics],
+        sweep: int,
+        burn_in: int,
+    ) -> list[HyperState]:
+        """Move several chains in one call. It may adapt while `sweep`, from 0, is under `burn_in`."""
 
     def prior_digest(self) -> str:
         """Differs between priors, so that a run cannot be resumed under another."""
+
+
+def require_method(keyword: str, method: str | None, prior: object) -> None:
+    if method not in (None, "gibbs", "teh", "nuts"):
+        raise InputError(f"{keyword} must be gibbs, teh or nuts, not {method!r}")
+    if not (callable(prior) or isinstance(prior, Prior | None)):
+        raise InputError(
+            f"`prior` must be a Prior or a function of the contexts, not a {type(prior).__name__}"
+        )
+    if callable(prior) and method in ("gibbs", "teh"):
+        raise InputError(f"a function as `prior` is sampled by nuts, not {method}")
 
 
 def is_free(fixed: Fixed, groups: int) -> Array:
@@ -74,11 +127,10 @@ def with_fixed(free: Array, fixed: Fixed) -> Array:
     return np.where(is_free(fixed, len(free)), free, np.array(fixed, float))
 
 
-def bounds_a_free_discount(discount: Fixed, strength: Fixed) -> bool:
-    """Whether some sampled discount must stay above minus a fixed strength."""
-    return strength is not None and bool(
-        (is_free(discount, len(strength)) & (np.array(strength, float) < 0)).any()
-    )
+def first_values(groups: int, discount: Fixed, strength: Fixed) -> HyperState:
+    """Values typical of language, unless they are fixed."""
+    strengths = with_fixed(np.ones(groups), strength)
+    return HyperState(with_fixed(np.maximum(0.75, (1 - strengths) / 2), discount), strengths)
 
 
 def checked_fixed(groups: int, discount: Fixed, strength: Fixed) -> tuple[Fixed, Fixed]:

@@ -1,90 +1,118 @@
-"""A slice-sampling move for each strength, on the collapsed likelihood.
+"""Slice-sample each discount, and then each strength, from its conditional given the seating (Neal 2003).
 
 On a large corpus Teh's auxiliary variables pin θ to within a few per cent of its old value, however wide its
-posterior is, and his step alone needs hundreds of sweeps to cross it. This move crosses it in one or two.
+posterior is. These moves work on the likelihood itself, and so cross the posterior in a step or two.
+
+What then holds a discount back is the seating, which was drawn to suit the old value. So a discount is mostly
+*reflected* to the far side of its slice, which leads the seating on, instead of being drawn anywhere in it.
+
+Groups are independent given the seating, so all move at once. A position is an offset from the current point,
+in logit d or in the logarithm of what has the Gamma prior.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
-from jaxlm.maths.likelihood import SIZES, Products, log_each_product
-from jaxlm.maths.numerics import variates
+from jaxlm.maths.likelihood import TABLES, Products, log_each_product
+from jaxlm.maths.numerics.batches import by_group
+from jaxlm_reference.records import in_range
 
-_WINDOW = 5.0  # in log θ
-_MOST_TRIES = 60  # a group that has found no point by then stays where it is, which is as valid
-_BLOCK = 256
+LogDensity = Callable[[Any], Any]  # from (groups,) offsets
 
-
-class Blocks(NamedTuple):
-    """The products that involve θ. Only the blocks in use cost time, and the rest change no result."""
-
-    columns: Any  # (4, capacity, _BLOCK): the fields of Products
-    used: int
+_WINDOW = 10.0
+_MOST_TRIES = 48  # a value that has found no point by then stays where it is, which is as valid
+_BISECTIONS = 7
 
 
-class _Search(NamedTuple):
-    """Each field but the first two is (groups,). Positions are offsets from the current log θ."""
+def slice_step(
+    key: jax.Array, values: Any, products: Products, settings: Any, reflect: Any
+) -> tuple[Any, Any]:
+    """New `values`, (2, groups), and the log likelihood there. `settings` are those of `Gibbs`."""
+    (discount, strength), (((a, b), (alpha, beta)), shift, free) = values, settings
+    for_discount, for_strength = jax.random.uniform(key, (2, _MOST_TRIES + 2, len(discount)))
 
-    key: Array
-    tries: Array
-    level: Array
-    low: Array
-    high: Array
-    offset: Array
-    found: Array
+    @jax.jit
+    def fit(d: Any, theta: Any) -> Any:
+        return jnp.where(
+            in_range(d, theta),
+            by_group(log_each_product(products, d, theta), products.group, len(d)),
+            -np.inf,
+        )
 
+    def with_discount(offset: Any) -> tuple[Any, Any]:
+        d = discount / (discount + (1 - discount) * jnp.exp(-offset))
+        return jnp.where(offset == 0, discount, d), jnp.where(
+            offset == 0, strength, strength + shift * (discount - d)
+        )
 
-def as_blocks(products: Products) -> Blocks:
-    columns = np.array(products)[:, products.kind != SIZES]
-    used, capacity = -(-columns.shape[1] // _BLOCK), 16
-    while capacity < used:
-        capacity *= 16  # coarse, so that nearly every corpus shares one compiled move
-    padded = np.zeros((len(columns), capacity * _BLOCK))
-    padded[:, : columns.shape[1]] = columns
-    return Blocks(padded.reshape(-1, capacity, _BLOCK), used)
+    def of_discount(offset: Any) -> Any:
+        d, theta = with_discount(offset)
+        return fit(d, theta) + a * jnp.log(d) + b * jnp.log1p(-d)  # the prior, with the logit's Jacobian
 
-
-def move_strength(
-    key: Array, blocks: Blocks, values: Array, prior: Array, free: Array
-) -> tuple[Array, Array]:
-    """Neal's (2003) shrinkage procedure, for the `free` groups side by side. `prior` is a shape and a rate.
-
-    `values` is (2, groups): discounts, then strengths. Returns the next key and the new values.
-    """
-    discount, strength = values
-    key, (height, placing) = variates.uniform(key, values.shape)
-
-    def attempt(search: _Search) -> _Search:
-        tried = strength * jnp.exp(search.offset)
-        density = _log_likelihoods(blocks, discount, tried) + prior[0] * search.offset - prior[1] * tried
-        # The first try is the current point, which sets the level. The likelihood is then compiled only once.
-        first = search.tries == 0
-        level = jnp.where(first, density + jnp.log(height), search.level)
-        found = search.found | (~first & (density >= level))
-        low = jnp.where(search.offset < 0, search.offset, search.low)
-        high = jnp.where(search.offset > 0, search.offset, search.high)
-        key, where = variates.uniform(search.key, strength.shape)
-        offset = jnp.where(found, search.offset, low + where * (high - low))
-        return _Search(key, search.tries + 1, level, low, high, offset, found)
-
-    zero, low = jnp.zeros_like(strength), -_WINDOW * placing
-    search = _Search(key, jnp.zeros((), int), zero, low, low + _WINDOW, zero, ~free)
-    search = lax.while_loop(
-        lambda search: ~search.found.all() & (search.tries < _MOST_TRIES), attempt, search
+    # A discount is known to within a few over the root of its number of tables.
+    tables = by_group(
+        (products.kind == TABLES) * products.power * products.length, products.group, len(discount)
     )
-    return search.key, jnp.stack([discount, strength * jnp.exp(search.offset * search.found)])
+    window, level = jnp.minimum(100 / jnp.sqrt(tables), _WINDOW), _level(of_discount, for_discount[0])
+    offset = lax.cond(
+        reflect,
+        lambda: _reflected(of_discount, level, window, for_discount[1]),
+        lambda: _drawn(of_discount, level, for_discount[1:], free[0]),
+    )
+    d, theta = with_discount(offset * free[0])
+
+    def with_strength(offset: Any) -> Any:
+        return jnp.where(offset == 0, theta, (theta + shift * d) * jnp.exp(offset) - shift * d)
+
+    def of_strength(offset: Any) -> Any:
+        return fit(d, with_strength(offset)) + alpha * offset - beta * (theta + shift * d) * jnp.exp(offset)
+
+    new = with_strength(_drawn(of_strength, _level(of_strength, for_strength[0]), for_strength[1:], free[1]))
+    return jnp.stack([d, new]), fit(d, new).sum()
 
 
-def _log_likelihoods(blocks: Blocks, discount: Array, strength: Array) -> Array:
-    """(groups,), up to terms free of θ."""
+def _level(log_density: LogDensity, uniform: Any) -> Any:
+    """The slice is every point above this."""
+    return log_density(jnp.zeros_like(uniform)) + jnp.log1p(-uniform)
 
-    def add_block(index: Array, totals: Array) -> Array:
-        kind, group, length, power = blocks.columns[:, index]
-        block = Products(kind, group.astype(int), length, power)
-        terms = log_each_product(block, discount, strength)
-        return totals + jnp.where(group == np.arange(len(totals))[:, None], terms, 0.0).sum(axis=1)
 
-    return lax.fori_loop(0, blocks.used, add_block, jnp.zeros_like(strength))
+def _drawn(log_density: LogDensity, level: Any, uniforms: Any, free: Any) -> Any:
+    """The shrinkage procedure: try points of a window placed at random, and cut it at each that fails."""
+
+    def attempt(search: tuple[Any, ...]) -> tuple[Any, ...]:
+        tries, low, high, offset, found = search
+        tried = low + uniforms[tries] * (high - low)
+        hit = ~found & (log_density(tried) >= level)
+        low, high = jnp.where(tried < 0, tried, low), jnp.where(tried > 0, tried, high)
+        return tries + 1, low, high, jnp.where(hit, tried, offset), found | hit
+
+    low = -_WINDOW * uniforms[0]
+    start = 1, low, low + _WINDOW, jnp.zeros_like(low), ~free
+    return lax.while_loop(lambda search: ~search[4].all() & (search[0] <= _MOST_TRIES), attempt, start)[3]
+
+
+def _reflected(log_density: LogDensity, level: Any, window: Any, uniform: Any) -> Any:
+    """Overrelaxation: bisect a window placed at random towards the slice's two ends, and swap sides.
+
+    From the reflected point the search would run just the same, and lead back, unless a point that it found
+    outside the slice lies between the two. Then, or if that point is itself outside, nothing moves.
+    """
+
+    def bisect(number: Any, search: tuple[Any, Any]) -> tuple[Any, Any]:
+        (ends, fence), inwards = search, np.array([[1.0], [-1.0]])
+        tried = ends + inwards * window / 2.0 ** (number + 1)
+        outside = ~(jax.vmap(log_density)(tried) >= level)
+        low = jnp.where(outside & (tried < 0), tried, fence[0]).max(axis=0)
+        high = jnp.where(outside & (tried > 0), tried, fence[1]).min(axis=0)
+        fence = jnp.stack([jnp.maximum(low, fence[0]), jnp.minimum(high, fence[1])])
+        return jnp.where(outside & (inwards * tried < 0), tried, ends), fence
+
+    start = jnp.stack([-uniform, 1 - uniform]) * window
+    ends, (low, high) = lax.fori_loop(0, _BISECTIONS, bisect, (start, start))
+    offset = ends.sum(axis=0)
+    return jnp.where((low < offset) & (offset < high) & (log_density(offset) >= level), offset, 0.0)

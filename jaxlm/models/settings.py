@@ -6,14 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxlm.limits import MAX_ORDER, require_integer, require_room_for_jax
-from jaxlm.maths.samplers import (
-    Fixed,
-    HyperSampler,
-    HyperState,
-    bounds_a_free_discount,
-    checked_fixed,
-    with_fixed,
-)
+from jaxlm.maths.samplers import Fixed, HyperSampler, HyperState, checked_fixed, first_values
 from jaxlm.text.vocabulary import Vocabulary
 from jaxlm.training.options import Training
 
@@ -48,18 +41,15 @@ class Settings:
         return Vocabulary(chars=self.chars)
 
     def first_values(self) -> HyperState:
-        """Values typical of language, unless they are fixed."""
-        strength = with_fixed(np.ones(self.order), self.strength)
-        return HyperState(with_fixed(np.maximum(0.75, (1 - strength) / 2), self.discount), strength)
+        return first_values(self.order, self.discount, self.strength)
 
     def hyper_sampler(self, training: Training, contexts: "Contexts | None" = None) -> HyperSampler:
         """Gibbs unless NUTS is asked for or needed. Imports wait until here: Gibbs does without NumPyro."""
         require_room_for_jax()
-        beyond_gibbs = training.prior is not None or bounds_a_free_discount(self.discount, self.strength)
-        if training.hyper == "nuts" or (training.hyper is None and beyond_gibbs):
+        if training.hyper == "nuts" or callable(training.prior):
             from jaxlm.maths.nuts import Nuts
 
             return Nuts(self.order, training.prior, contexts, self.discount, self.strength)
         from jaxlm.maths.gibbs import Gibbs
 
-        return Gibbs(self.order, self.discount, self.strength)
+        return Gibbs.under(training.prior, self.order, training.hyper, self.discount, self.strength)

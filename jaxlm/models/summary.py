@@ -1,7 +1,7 @@
 """What `inspect` and `report` say of a model, of any kind."""
 
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -38,23 +38,46 @@ def facts(model: "LanguageModel") -> Rows:
     return rows + model.own_facts()
 
 
+SIZES = ("depth", "restaurants", "dishes", "tables", "customers")
+
+
 def sizes(seating: hpylm.Seating) -> Rows:
-    heading: Rows = [("depth", "restaurants", "dishes", "tables", "customers")]
+    heading: Rows = [SIZES]
     return heading + [
         tuple(f"{n:,}" for n in (depth, *row)) for depth, row in enumerate(sizes_by_depth(seating))
     ]
 
 
-def parameters(model: "LanguageModel", diagnosis: Diagnosis) -> Rows:
-    rows: Rows = [("parameter", "mean", "sd", "R-hat", "ESS")]
-    draws = model.draws()
+class Estimate(NamedTuple):
+    """One sampled quantity after burn-in. The last three are None for a fixed value or a very short run."""
+
+    name: str
+    mean: float
+    sd: float
+    low: float  # of the central 95% interval
+    high: float
+    mcse: float | None  # the Monte Carlo standard error of the mean
+    rhat: float | None
+    ess: float | None
+
+
+def estimates(model: "LanguageModel", diagnosis: Diagnosis) -> list[Estimate]:
+    draws, found = model.draws(), []
     for name in diagnosis.rhat:
         for index in np.ndindex(draws[name].shape[2:]):
             values = draws[name][(..., *index)]
-            rhat, ess = diagnosis.rhat[name][index], diagnosis.ess[name][index]
-            judged = ("-", "-") if np.isnan(rhat) else (f"{rhat:.3f}", f"{ess:.0f}")
-            label = name.removeprefix("site/") + (str(list(index)) if index else "")
-            rows.append((label, f"{values.mean():.5g}", f"{values.std():.2g}", *judged))
+            judged = (each[name][index] for each in (diagnosis.mcse, diagnosis.rhat, diagnosis.ess))
+            numbers: list[Any] = [values.mean(), values.std(), *np.quantile(values, [0.025, 0.975]), *judged]
+            numbers = [float(number) if np.isfinite(number) else None for number in numbers]
+            found.append(Estimate(name.removeprefix("site/") + (str(list(index)) if index else ""), *numbers))
+    return found
+
+
+def parameters(model: "LanguageModel", diagnosis: Diagnosis) -> Rows:
+    rows: Rows = [("parameter", "mean", "sd", "2.5%", "97.5%", "MCSE", "R-hat", "ESS")]
+    for name, *numbers in estimates(model, diagnosis):
+        cells = zip(numbers, (".5g", ".2g", ".5g", ".5g", ".2g", ".3f", ".0f"), strict=True)
+        rows.append((str(name), *("-" if number is None else format(number, form) for number, form in cells)))
     return rows
 
 
@@ -63,7 +86,7 @@ def verdict(model: "LanguageModel", diagnosis: Diagnosis) -> str:
     share = diagnosis.divergent
     diverged = f" After burn-in, {share:.1%} of NUTS transitions diverged." if share else ""
     if diagnosis.verdict == CONVERGED:
-        return f"The run has converged: {rule} throughout.{diverged}"
+        return f"The run has converged: {rule} for every parameter.{diverged}"
     if share > MOST_DIVERGENT:
         return f"The run has not converged.{diverged} Lengthen the burn-in, or reparameterise the prior."
     state = (

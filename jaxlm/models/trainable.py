@@ -19,6 +19,7 @@ from jaxlm.files.flat import Arrays, flatten, unflatten
 from jaxlm.files.writing import claimed
 from jaxlm.limits import MAX_TOKENS, require_integer
 from jaxlm.maths.diagnostics import Diagnosis, diagnose, to_arviz
+from jaxlm.maths.samplers import Prior
 from jaxlm.models.settings import Settings
 from jaxlm.text.corpus import read_corpus
 from jaxlm.text.encoding import predicted
@@ -54,7 +55,6 @@ class Trainable(ABC):
 
     kind: ClassVar[str]  # as in KINDS
     settings_type: ClassVar[type[Settings]]
-    usual_effort: ClassVar[Effort]
     own_keywords: ClassVar[tuple[str, ...]] = ()  # those of `fit` that only some kinds take
 
     vocabulary: Vocabulary
@@ -62,7 +62,7 @@ class Trainable(ABC):
     schedule: Schedule
     tokens: int
     _trace: Arrays
-    _own_prior: bool
+    prior: Prior | None  # None if it was a function, which a file cannot hold
     _checkpoint: Path | None = None
 
     def __init__(self, settings: Settings, vocabulary: Iterable[str] | None) -> None:
@@ -101,9 +101,10 @@ class Trainable(ABC):
         burn_in: int | None = None,
         samples: int | None = None,
         chains: int | None = None,
+        until_converged: bool = False,
         seed: int = 0,
         hyper: str | None = None,
-        prior: Callable[..., Any] | None = None,
+        prior: Prior | Callable[..., Any] | None = None,
         move: str = "slice",
         valid: Sentences | None = None,
         encoding: str = "utf-8",
@@ -113,18 +114,21 @@ class Trainable(ABC):
         resume: bool = False,
         progress: bool = False,
         executor: Executor | None = None,
+        device: str = "cpu",
     ) -> Self:
         """Train afresh, and return the model. If it fails, the model stays as it was.
 
         Args:
             sentences: a path, a list of `Path`s, token lists, or a mapping from token tuples to counts.
-            sweeps: of each chain, burn-in included. The default depends on the kind of model.
-            burn_in: sweeps before the first sample; by default half.
+            sweeps: of each chain, burn-in included. An HPYLM's default grows as the text shrinks.
+            burn_in: sweeps before the first sample; by default half of the `sweeps` given.
             samples: states kept from each chain, evenly spaced and ending with the last.
             chains: how many run side by side.
+            until_converged: for an HPYLM, run four chains until every discount and strength has an R-hat of
+                at most 1.01 and an ESS of 400. `sweeps` is then a cap, by default 10,000, which warns if met.
             seed: the same seed gives the same model, on any executor and any number of cores.
-            hyper: "gibbs" or "nuts", to sample discount and strength; by default Gibbs wherever it can.
-            prior: a NumPyro function of a `Contexts` that returns (discount, strength) or a `PerContext`.
+            hyper: "gibbs", "teh" or "nuts", to sample discount and strength; by default Gibbs if it can.
+            prior: a `Prior`, or a NumPyro function from `Contexts` to (discount, strength) or `PerContext`.
             move: for a latent model, "slice", or "gibbs" to weigh every word at every token.
             valid: for a latent model, text on which to choose `plain_weight`.
             encoding: of files with no byte-order mark.
@@ -134,6 +138,7 @@ class Trainable(ABC):
             resume: go on from the checkpoint, to the very model of an unbroken run.
             progress: show a bar on a terminal.
             executor: runs the chains; by default threads.
+            device: "gpu" takes all chains' hyperparameter steps there, in one call. Seating stays on the CPU.
         """
         given = locals()
         if sentences is None:
@@ -146,15 +151,25 @@ class Trainable(ABC):
 
         Earlier samples are dropped. `min_count` sees only the new text, as rare words' counts are not kept.
         """
-        if self._own_prior and keywords.get("prior") is None:
+        keywords["prior"] = keywords.get("prior") or self.prior
+        if keywords["prior"] is None:
             raise InputError("this model was trained under a prior of your own: pass it to fit_more too")
         return self._fit(sentences, Training(**keywords), further=True)
 
     def _fit(self, sentences: Sentences | None, training: Training, further: bool) -> Self:
         training.check()
-        for name, given in (("move", training.move != "slice"), ("valid", training.valid is not None)):
+        for name, given in (
+            ("move", training.move != "slice"),
+            ("valid", training.valid is not None),
+            ("until_converged", training.until_converged),
+        ):
             if given and name not in self.own_keywords:
                 raise InputError(f"an {type(self).__name__} takes no `{name}`")
+        if training.device != "cpu":
+            from jaxlm.maths.numerics.jax_settings import on_device
+
+            with on_device(training.device):
+                pass  # it has refused by now, if there is none
         path = training.checkpoint
         with nullcontext() if path is None else claimed(path):
             if path is not None and Path(path).exists() and not training.resume:
@@ -168,10 +183,8 @@ class Trainable(ABC):
     def _train(self, sentences: Sentences | None, training: Training, further: bool) -> None:
         if further:
             origin = self._trace["log_joint"][:, -1].tolist()
-            schedule = training.schedule(self.usual_effort._replace(chains=self.schedule.chains))
         else:
             self.vocabulary, self.digests, self.tokens, origin = self._first_words, [], 0, None
-            schedule = training.schedule(self.usual_effort)
         closed, min_count = self.settings.closed, self.settings.min_count
         corpus = read_corpus(
             sentences,
@@ -185,7 +198,11 @@ class Trainable(ABC):
         self.tokens += int(np.count_nonzero(predicted(corpus.lines, corpus.vocabulary.ngrams)))
         require_integer("the number of tokens", self.tokens, 1, MAX_TOKENS)
         self.vocabulary, self.digests = corpus.vocabulary, self.digests + corpus.digests
-        self.schedule, self._own_prior = schedule, training.prior is not None
+        usual = self._usual_effort()
+        self.schedule = schedule = training.schedule(
+            usual._replace(chains=self.schedule.chains) if further else usual
+        )
+        self.prior = None if callable(training.prior) else training.prior or Prior()
         run = self._prepare(corpus.lines, training, further)
         del corpus  # an HPYLM needs only its counts from here on
         fingerprint = {
@@ -194,13 +211,19 @@ class Trainable(ABC):
             "kind of model": self.kind,
         }
         named = (
-            {"hyper": training.hyper or "gibbs", "move": training.move}
+            {
+                "hyper": training.hyper or "gibbs",
+                "move": training.move,
+                "device": training.device,
+                "until_converged": training.until_converged and training.most_sweeps,
+            }
             | asdict(self.settings)
             | asdict(schedule)
         )
         run_chains(run.chains, training, fingerprint | {f"`{name}`": value for name, value in named.items()})
-        traces = [chain.state().progress.trace for chain in run.finish()]
+        traces = [chain.trace() for chain in run.finish()]
         self._trace = {name: np.stack([trace[name] for trace in traces]) for name in traces[0]}
+        self.schedule = replace(schedule, sweeps=run.chains[0].sweep)
 
     @property
     def trace(self) -> Arrays:
@@ -228,18 +251,22 @@ class Trainable(ABC):
                 self._checkpoint.unlink(missing_ok=True)
         self._checkpoint = None
 
-    def to_state(self) -> tuple[dict[str, Any], Arrays]:
-        """All of a trained model, as the JSON values and the arrays of its file."""
-        words = np.frombuffer("\n".join(self.words).encode(), np.uint8)
-        facts = {
+    def to_facts(self) -> dict[str, Any]:
+        """What the model is and how it was trained, as JSON values."""
+        return {
             "kind": self.kind,
             "settings": asdict(self.settings),
             "schedule": asdict(self.schedule),
             "tokens": self.tokens,
             "digests": self.digests,
-            "own_prior": self._own_prior,
+            "own_prior": self.prior is None,
+            "prior": self.prior and asdict(self.prior),
         }
-        return facts, {"words": words} | flatten(self._trace, "trace") | self._posterior_arrays()
+
+    def to_state(self) -> tuple[dict[str, Any], Arrays]:
+        """All of a trained model, as the JSON values and the arrays of its file."""
+        words = np.frombuffer("\n".join(self.words).encode(), np.uint8)
+        return self.to_facts(), {"words": words} | flatten(self._trace, "trace") | self._posterior_arrays()
 
     @classmethod
     def from_state(cls, facts: dict[str, Any], arrays: Arrays) -> Self:
@@ -255,7 +282,8 @@ class Trainable(ABC):
             model._first_words = model.vocabulary
         model.schedule = Schedule(**facts["schedule"])
         model.tokens, model.digests = int(facts["tokens"]), list(facts["digests"])
-        model._own_prior, model._trace = bool(facts["own_prior"]), unflatten(Arrays, arrays, "trace")
+        model.prior = None if facts["own_prior"] else Prior(**facts.get("prior", {}))
+        model._trace = unflatten(Arrays, arrays, "trace")
         sweeps = model.schedule.chains, model.schedule.sweeps
         require(all(values.shape[:2] == sweeps for values in model._trace.values()), "the trace is cut short")
         for name, shape in (
@@ -266,6 +294,10 @@ class Trainable(ABC):
             checked_array(name, model._trace[name], np.float64, *sweeps, *shape)
         model._restore_posterior(arrays)
         return model
+
+    @abstractmethod
+    def _usual_effort(self) -> Effort:
+        """For a text of these `tokens` and `words`."""
 
     @abstractmethod
     def _prepare(self, lines: Lines, training: Training, further: bool) -> Run:

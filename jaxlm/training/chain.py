@@ -3,6 +3,7 @@
 import threading
 from abc import ABC, abstractmethod
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
@@ -60,34 +61,37 @@ class Chain(ABC, Generic[P, S]):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.problem, self.number, self.state())
 
-    @property
-    def finished(self) -> bool:
-        return self.sweep == self.problem.schedule.sweeps
+    def trace(self) -> Arrays:
+        if self._asleep is not None:
+            return self._asleep.progress.trace
+        return {name: np.array(values) for name, values in self._trace.items()}
 
     def state(self) -> S:
-        if self._asleep is not None:
-            return self._asleep
-        trace = {name: np.array(values) for name, values in self._trace.items()}
-        return self._save(Progress(self.hyper, self.sweep, self.rng, trace))
+        return self._asleep or self._save(Progress(self.hyper, self.sweep, self.rng, self.trace()))
 
     def asleep(self, state: S | None = None) -> Self:
         """This chain, or this chain at another state, without its working memory."""
         return type(self)(self.problem, self.number, state or self.state())
 
     def step(self) -> None:
-        """Sweep, sample the hyperparameters, record both, and keep the state if the schedule says so."""
-        from jaxlm.maths.numerics.jax_settings import on_cpu
+        """One sweep and its hyperparameter step, on the CPU."""
+        step_together([self])
 
-        schedule = self.problem.schedule
-        with on_cpu():
+    def _begin_step(self) -> Statistics:
+        from jaxlm.maths.numerics.jax_settings import on_device
+
+        with on_device():
             if self._asleep is not None:
                 self._wake(self._asleep)
-            self.hyper = self.problem.sampler.step(self.hyper, self._sweep(), self.sweep, schedule.burn_in)
-            self._use_hyperparameters()
-            for name, value in self._trace_row().items():
-                self._trace[name].append(value)
+            return self._sweep()
+
+    def _end_step(self, hyper: HyperState) -> None:
+        self.hyper = hyper
+        self._use_hyperparameters()
+        for name, value in self._trace_row().items():
+            self._trace[name].append(value)
         self.sweep += 1
-        if (sample := schedule.kept_as(self.sweep)) is not None:
+        if (sample := self.problem.schedule.kept_as(self.sweep)) is not None:
             self._keep(sample)
 
     def _wake(self, state: S) -> None:
@@ -137,3 +141,19 @@ class Chain(ABC, Generic[P, S]):
 
     @abstractmethod
     def _keep(self, sample: int) -> None: ...
+
+
+def step_together(
+    chains: Sequence[Chain[Any, Any]], device: str = "cpu", each: Callable[..., Any] = map
+) -> None:
+    """One sweep of chains of one problem, with all their hyperparameters in one call. `each` is a `map`."""
+    from jaxlm.maths.numerics.jax_settings import on_device
+
+    problem, sweep = chains[0].problem, chains[0].sweep
+    seatings = list(each(Chain._begin_step, chains))
+    with on_device(device):
+        states = problem.sampler.step_chains(
+            [chain.hyper for chain in chains], seatings, sweep, problem.schedule.burn_in
+        )
+    for chain, state in zip(chains, states, strict=True):
+        chain._end_step(state)

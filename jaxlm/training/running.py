@@ -1,63 +1,107 @@
 """Run chains side by side on an executor, a slice of time at a go. The slices do not affect the result."""
 
 import time
+import warnings
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
+import numpy as np
 from tqdm import tqdm
 
+from jaxlm.errors import CapWarning
 from jaxlm.machine import thread_pool
-from jaxlm.training.chain import Chain
+from jaxlm.maths.diagnostics import worst_of
+from jaxlm.training.chain import Chain, step_together
 from jaxlm.training.checkpoint import Checkpoint
-from jaxlm.training.options import Training
+from jaxlm.training.options import Schedule, Training
+from jaxlm_reference.records import Hyperparameters
 
 # A chain on another process travels there and back for each slice, so those slices are long.
 _LOCAL_SECONDS, _REMOTE_SECONDS = 0.25, 60.0
 
+TARGET_RHAT, TARGET_ESS = 1.01, 400  # of a run until convergence
+
 Chains = list[Chain[Any, Any]]
 
 
-def _advance(chain: Chain[Any, Any], seconds: float) -> Chain[Any, Any]:
+def _advance(batch: Chains, until: int, seconds: float, device: str) -> Chains:
     deadline = time.monotonic() + seconds
-    with chain.lock:
-        chain.step()
-        while not chain.finished and time.monotonic() < deadline:
-            chain.step()
-    return chain
+    with ExitStack() as held:
+        each = held.enter_context(thread_pool()).map if len(batch) > 1 else map
+        for chain in batch:
+            held.enter_context(chain.lock)
+        step_together(batch, device, each)
+        while batch[0].sweep < until and time.monotonic() < deadline:
+            step_together(batch, device, each)
+    return batch
 
 
-def _drive(chains: Chains, executor: Executor, checkpoint: Checkpoint | None, progress: bool) -> None:
-    seconds = _LOCAL_SECONDS if isinstance(executor, ThreadPoolExecutor) else _REMOTE_SECONDS
-    running = dict[Future[Chain[Any, Any]], int]()
-    total, done = sum(chain.problem.schedule.sweeps for chain in chains), sum(chain.sweep for chain in chains)
-    bar = tqdm(total=total, initial=done, unit="sweep", smoothing=0, disable=None if progress else True)
-    try:
-        while running or not all(chain.finished for chain in chains):
-            pausing = checkpoint is not None and checkpoint.due()
-            if checkpoint is not None and pausing and not running:
-                checkpoint.save(chains)
-            if not pausing or not running:
-                idle = [
-                    n for n, chain in enumerate(chains) if not chain.finished and n not in running.values()
-                ]
-                running |= {executor.submit(_advance, chains[number], seconds): number for number in idle}
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                chains[running.pop(future)] = future.result()
-            bar.update(sum(chain.sweep for chain in chains) - bar.n)
-    except KeyboardInterrupt:
-        for future in running:
-            future.cancel()
-        if checkpoint is not None:
-            checkpoint.save(chains)
-        raise
-    finally:
-        bar.close()
+@dataclass
+class _Run:
+    chains: Chains
+    executor: Executor
+    device: str
+    checkpoint: Checkpoint | None
+    bar: Any
+
+    def _batches(self) -> list[range]:
+        """The chains that step together: on a GPU all those of one problem, and otherwise each by itself."""
+        firsts = [n for n, chain in enumerate(self.chains) if self.device == "cpu" or chain.number == 0]
+        return [range(*ends) for ends in pairwise([*firsts, len(self.chains)])]
+
+    def advance(self, until: int) -> None:
+        """Bring every chain to this sweep."""
+        chains, checkpoint, running = self.chains, self.checkpoint, dict[Future[Chains], range]()
+        seconds = _LOCAL_SECONDS if isinstance(self.executor, ThreadPoolExecutor) else _REMOTE_SECONDS
+        self.bar.total = until * len(chains)
+        try:
+            while running or any(chain.sweep < until for chain in chains):
+                pausing = checkpoint is not None and checkpoint.due()
+                if checkpoint is not None and pausing and not running:
+                    checkpoint.save(chains)
+                for batch in self._batches() if not pausing or not running else ():
+                    if chains[batch.start].sweep < until and batch not in running.values():
+                        own = chains[batch.start : batch.stop]
+                        running[self.executor.submit(_advance, own, until, seconds, self.device)] = batch
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    batch = running.pop(future)
+                    chains[batch.start : batch.stop] = future.result()
+                self.bar.update(sum(chain.sweep for chain in chains) - self.bar.n)
+        finally:
+            for future in running:
+                future.cancel()
+
+    def converge(self, schedule: Schedule, most: int) -> None:
+        """Go on by stages. Every check is at a sweep fixed beforehand, so a resumed run stops at the same."""
+        stage, furthest = schedule.sweeps - schedule.burn_in, max(chain.sweep for chain in self.chains)
+        for until in range(schedule.sweeps, most + 1, stage):
+            if until >= furthest:
+                self.advance(until)
+                traces = [chain.trace() for chain in self.chains]
+                rhat, ess = worst_of(
+                    {
+                        name: np.stack([trace[name][schedule.burn_in :] for trace in traces])
+                        for name in Hyperparameters._fields
+                    }
+                )
+                worst = f"R-hat {rhat:.3f} and ESS {ess:.0f}"
+                self.bar.set_postfix_str(worst)
+                if rhat <= TARGET_RHAT and ess >= TARGET_ESS:
+                    return
+        self.bar.close()
+        warnings.warn(
+            f"the run met its cap of {most:,} sweeps with {worst}, short of {TARGET_RHAT} and {TARGET_ESS}",
+            CapWarning,
+            stacklevel=7,
+        )
 
 
 def run_chains(chains: Chains, training: Training, fingerprint: dict[str, Any]) -> None:
     """Replace each chain of the list by itself after its last sweep, asleep."""
-    checkpoint = None
+    checkpoint, schedule = None, chains[0].problem.schedule
     if training.checkpoint is not None:
         prior = chains[0].problem.sampler.prior_digest()
         checkpoint = Checkpoint(training.checkpoint, fingerprint | {"prior": prior})
@@ -67,6 +111,19 @@ def run_chains(chains: Chains, training: Training, fingerprint: dict[str, Any]) 
         if executor is None:
             executor = thread_pool()
             owned.callback(executor.shutdown, cancel_futures=True)
-        _drive(chains, executor, checkpoint, training.progress)
+        done, hidden = sum(chain.sweep for chain in chains), None if training.progress else True
+        bar = tqdm(
+            total=schedule.sweeps * len(chains), initial=done, unit="sweep", smoothing=0, disable=hidden
+        )
+        run = _Run(chains, executor, training.device, checkpoint, owned.enter_context(bar))
+        try:
+            if training.until_converged:
+                run.converge(schedule, training.most_sweeps)
+            else:
+                run.advance(schedule.sweeps)
+        except KeyboardInterrupt:
+            if checkpoint is not None:
+                checkpoint.save(chains)
+            raise
     for number in range(len(chains)):
         chains[number] = chains[number].asleep()

@@ -1,6 +1,7 @@
 """What others may know of a seating: above all, the three histograms that its likelihood depends on."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from jaxlm_reference.records import Array, Histogram, Statistics
 from jaxlm_reference.seating import Seating
 from jaxlm_reference.support.index import find_all, used
 from jaxlm_reference.support.invariants import table_sizes
-from jaxlm_reference.support.jit import inline, kernel
+from jaxlm_reference.support.jit import inline, kernel, prefetch
 from jaxlm_reference.support.level_order import depths, levels_of
 from jaxlm_reference.support.size_bins import NO_BIN
 
@@ -42,6 +43,7 @@ def _count_all(seating: Seating, tally: _Tally) -> None:
             _count(tally, _TABLES, restaurant.group, restaurant.tables, 1)
             _count(tally, _SIZES, restaurant.group, 1, restaurant.tables)  # less those in bins, below
     for dish in range(nodes):
+        prefetch(seating.bins, seating.dishes[min(dish + 48, nodes - 1)].first_bin)
         current = seating.dishes[dish].first_bin
         while current != NO_BIN:
             group, tables = (
@@ -53,12 +55,18 @@ def _count_all(seating: Seating, tally: _Tally) -> None:
             current = tables.next
 
 
-def _histogram(small: Array, large: Array) -> Histogram:
-    group, value = np.nonzero(small)
-    keys = np.concatenate([group << 32 | value, large[:, 1] << 32 | large[:, 2]])
-    keys, bins = np.unique(keys, return_inverse=True)
-    weight = np.bincount(bins, np.concatenate([small[group, value], large[:, 3]]))
-    return Histogram(keys >> 32, keys & 0xFFFFFFFF, weight.astype(np.int64))
+def _histograms(small: Array, large: Array) -> Statistics:
+    kind, group, value = np.unravel_index(np.flatnonzero(small.ravel() != 0), small.shape)
+    weight = small[kind, group, value]
+    if len(large):
+        rows = np.vstack([np.column_stack([kind, group, value, weight]), large])
+        keys, bins = np.unique(rows[:, 0] << 61 | rows[:, 1] << 31 | rows[:, 2], return_inverse=True)
+        kind, group, value = keys >> 61, keys >> 31 & (2**30 - 1), keys & (2**31 - 1)
+        weight = np.bincount(bins, rows[:, 3]).astype(np.int64)
+    ends = pairwise(np.searchsorted(kind, range(4)).tolist())
+    return Statistics(
+        *(Histogram(group[start:end], value[start:end], weight[start:end]) for start, end in ends)
+    )
 
 
 def statistics_of(seating: Seating) -> Statistics:
@@ -68,8 +76,7 @@ def statistics_of(seating: Seating) -> Statistics:
     most = 2 * len(seating.restaurants) + int(seating.bins[NO_BIN].tables)
     tally = _Tally(small, np.empty((most, 4), np.int64), np.zeros(1, np.int64))
     _count_all(seating, tally)
-    large = tally.large[: tally.rows[0]]
-    return Statistics(*(_histogram(small[kind], large[large[:, 0] == kind]) for kind in range(3)))
+    return _histograms(small, tally.large[: tally.rows[0]])
 
 
 def log_base_mass(seating: Seating) -> float:

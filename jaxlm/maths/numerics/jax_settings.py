@@ -24,12 +24,16 @@ def pinned_settings() -> Iterator[None]:
 
 
 @contextmanager
-def on_cpu() -> Iterator[None]:
-    """One chain's step is faster there, and a seed then gives the same model with or without a GPU."""
+def on_device(kind: str = "cpu") -> Iterator[None]:
+    """The CPU is the default even beside a GPU, so that a seed gives the same model on every machine."""
     try:
-        device = jax.devices("cpu")[0]
-    except RuntimeError:  # the user's JAX_PLATFORMS rules it out
-        device = None
+        device = jax.devices(kind)[0]
+    except RuntimeError:
+        if kind != "cpu":
+            raise InputError(
+                f"`device={kind}` needs a GPU and a JAX that is built for it, and JAX finds none"
+            ) from None
+        device = None  # the user's JAX_PLATFORMS rules the CPU out
     with jax.default_device(device):
         yield
 

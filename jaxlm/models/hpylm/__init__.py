@@ -54,9 +54,8 @@ class HPYLM(LanguageModel):
         discount, strength: values to hold fixed, root first or one for all depths. None is sampled.
     """
 
-    kind, settings_type = "hpylm", HpylmSettings
-    # Eight samples have nearly all the gain of averaging, and are a multiple of the vector width.
-    usual_effort = Effort(chains=1, samples=8, sweeps=100)
+    kind, settings_type, own_keywords = "hpylm", HpylmSettings, ("until_converged",)
+    convergence_advice = "Train with `until_converged=True` before you report hyperparameters."
     _posterior: HpylmPosterior
 
     def __init__(
@@ -78,6 +77,16 @@ class HPYLM(LanguageModel):
             ),
             vocabulary,
         )
+
+    def _usual_effort(self) -> Effort:
+        """The smaller the text, the wider the posterior and the cheaper a sample, so the more are taken.
+
+        On a large text, eight samples have nearly all the gain of averaging, and fill the vector width.
+        """
+        size = self.tokens + len(self.words)
+        sweeps = max(100, 4_000_000 // (size + 600))
+        burn_in = max(50, sweeps // 20)
+        return Effort(1, max(8, min(sweeps - burn_in, 300_000 // size) // 8 * 8), sweeps, burn_in)
 
     def _prepare(self, lines: Lines, training: Training, further: bool) -> Run:
         earlier = self._posterior if further else None

@@ -81,14 +81,15 @@ def hpylm_chains(
     varying = sum(rows.narrow + 4 * rows.wide for rows in (text.dish_rows, text.restaurant_rows))
     require_memory(schedule.chains * (16 * len(text.customers) + 2 * varying * schedule.samples), "training")
     contexts, group_depth = None, np.arange(settings.order)
-    if training.prior is not None:
+    if callable(training.prior):
         from jaxlm.maths.priors import Contexts, is_per_context
 
         listed, context_of_restaurant = hpylm.list_contexts(text.trie, text.customers)
         contexts = Contexts(settings.order, *listed, vocabulary.words)
         if is_per_context(training.prior, contexts):
             text, group_depth = text._replace(group=context_of_restaurant), contexts.depth
-    problem = HpylmProblem(text, inherited, group_depth, settings.hyper_sampler(training, contexts), schedule)
+    sampler = settings.hyper_sampler(training, contexts)
+    problem = HpylmProblem(text, inherited, group_depth, sampler, schedule)
     usual = settings.first_values()
     first = HyperState(usual.discount[group_depth], usual.strength[group_depth])
 

@@ -72,7 +72,6 @@ class LWLM(LanguageModel):
     """
 
     kind, settings_type, own_keywords = "lwlm", LwlmSettings, ("move", "valid")
-    usual_effort = Effort(chains=4, samples=3, sweeps=60)
     convergence_advice = (
         "That is usual for latent words: chains settle on different classes, and are averaged."
     )
@@ -97,6 +96,9 @@ class LWLM(LanguageModel):
             LwlmSettings(order, chars, vocabulary is not None, min_count, fixed[0], fixed[1], alpha),
             vocabulary,
         )
+
+    def _usual_effort(self) -> Effort:
+        return Effort(chains=4, samples=3, sweeps=60, burn_in=30)
 
     def _prepare(self, lines: Lines, training: Training, further: bool) -> Run:
         vocabulary, settings, schedule, valid = self.vocabulary, self.settings, self.schedule, None
@@ -229,7 +231,7 @@ class LWLM(LanguageModel):
             hpylm.new_rng(seed), -(-words * len(lengths) // self.tokens), 4 * int(lengths.max())
         )
         training = Training(sweeps=20, samples=5, chains=1, seed=seed)
-        lines, schedule = with_boundaries(ids, lengths), training.schedule(self.usual_effort)
+        lines, schedule = with_boundaries(ids, lengths), training.schedule(self._usual_effort())
         chains: Chains = [*hpylm_chains(lines, self.vocabulary, Settings(self.order), training, schedule)]
         run_chains(chains, training, {})
         return posterior_of(chains, self.vocabulary).snapshot

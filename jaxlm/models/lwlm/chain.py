@@ -61,7 +61,9 @@ class LwlmChain(Chain[LwlmProblem, LwlmState]):
         self.latent, self._info = lwlm.step(self.latent, self.problem.floor)
         transitions, self._emissions = lwlm.statistics(self.latent)
         if self.sweep >= self.problem.held_sweeps:
-            self.emission = self.problem.emission_sampler.step(self.emission, self._emissions, self.sweep, 0)
+            (self.emission,) = self.problem.emission_sampler.step_chains(
+                [self.emission], [self._emissions], self.sweep, 0
+            )
         return transitions
 
     def _use_hyperparameters(self) -> None:

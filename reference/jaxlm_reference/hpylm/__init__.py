@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxlm_reference.hpylm.root import LARGEST_DISH, redraw_root
 from jaxlm_reference.hpylm.sweep import gibbs_sweep, seat
 from jaxlm_reference.records import Array, ContextList, Hyperparameters, Lines
 from jaxlm_reference.seating import Seating, empty_seating, set_hyperparameters
@@ -33,6 +34,9 @@ __all__ = [
     "start",
     "step",
 ]
+
+
+_FEWEST_VISITS = 1000
 
 
 class IndexedText(NamedTuple):
@@ -89,12 +93,18 @@ def index_text(
         customers += inherited.customers
     trie, occurrences = trie_of(index_of(grams), order), occurrences_of(grams, customers)
     rows = rows_for(occurrences), rows_for(context_occurrences(trie, occurrences))
-    return IndexedText(trie, base, customers, plan_sweep(grams, customers), *rows), inherited
+    return IndexedText(trie, base, customers, _visits(grams, customers), *rows), inherited
+
+
+def _visits(grams: Array, customers: Array) -> Visits:
+    """A tiny text is gone over several times, which costs little beside a hyperparameter step."""
+    rounds = max(_FEWEST_VISITS // max(int(customers.sum()), 1), 1)
+    return Visits(*(np.tile(column, rounds) for column in plan_sweep(grams, customers, LARGEST_DISH)))
 
 
 def with_customers(text: IndexedText, customers: Array) -> IndexedText:
     """The same n-grams, with other tokens at them. Its samples cannot be kept."""
-    return text._replace(customers=customers, visits=plan_sweep(text.trie.lookup.grams, customers))
+    return text._replace(customers=customers, visits=_visits(text.trie.lookup.grams, customers))
 
 
 def _empty(trie: Trie, group: Array, hyper: Hyperparameters, base: Array, rng: Array, room: int) -> Seating:
@@ -127,8 +137,9 @@ def start(
 
 
 def step(text: IndexedText, seating: Seating) -> None:
-    """One Gibbs sweep of the seating, in place."""
+    """One Gibbs sweep of the seating, in place, which ends with the root's tables as a block."""
     gibbs_sweep(seating, text.visits)
+    redraw_root(seating)
 
 
 def blank_samples(text: IndexedText, groups: int, samples: int) -> Samples:

@@ -82,3 +82,16 @@ def resize_table(bins: Array, dish: Any, table: Table, change: int) -> None:
         insert_bin(bins, dish, table.previous if change > 0 else table.bin, seats, 1)
     if table.bin != NO_BIN:
         _leave_bin(bins, dish, table)
+
+
+@inline
+def replace_bins(bins: Array, dish: Any, of_size: Array, longest: int) -> None:
+    """Give the dish `of_size[n]` tables of each size n up to `longest`, and set those counts back to 0."""
+    while dish.first_bin != NO_BIN:
+        freed = dish.first_bin
+        dish.first_bin = bins[freed].next
+        bins[freed].next, bins[NO_BIN].next = bins[NO_BIN].next, freed
+    for seats in range(1, longest + 1):
+        if seats > 1 and of_size[seats] > 0:
+            insert_bin(bins, dish, NO_BIN, seats, of_size[seats])
+        of_size[seats] = 0

@@ -8,6 +8,7 @@ from jaxlm_reference.records import Array
 from jaxlm_reference.seating import Seating
 from jaxlm_reference.support.index import ROOT, Trie
 from jaxlm_reference.support.jit import Id, inline, kernel, prefetch
+from jaxlm_reference.support.level_order import levels_of
 
 
 class Visits(NamedTuple):
@@ -58,14 +59,17 @@ def _pass_up(grams: Array, occurrences: Array, customers: Array) -> None:
             customers[node] = 0
 
 
-def plan_sweep(grams: Array, customers: Array) -> Visits:
+def plan_sweep(grams: Array, customers: Array, redrawn: int = 0) -> Visits:
     """One reseating for each token.
 
     The only customer of a dish must close its table and open it again, which just reseats a customer of the
-    parent. So that visit goes straight to the parent.
+    parent. So that visit goes straight to the parent. A root dish that cannot have more than `redrawn`
+    customers is left to another move.
     """
-    planned = customers.copy()
-    _pass_up(grams, occurrences_of(grams, customers), planned)
+    planned, occurrences = customers.copy(), occurrences_of(grams, customers)
+    _pass_up(grams, occurrences, planned)
+    unigrams = slice(levels_of(grams, 1)[2])
+    planned[unigrams] *= occurrences[unigrams] > redrawn
     return visits_of(planned)
 
 

@@ -1,0 +1,82 @@
+"""jaxlm inspect"""
+
+from argparse import Namespace
+from itertools import islice
+
+from jaxlm.cli.output import aligned, emit, json_text, with_flags
+from jaxlm.errors import InputError
+from jaxlm.limits import require_integer
+from jaxlm.models import summary
+from jaxlm.models.base import LanguageModel, load
+from jaxlm.text.vocabulary import shown
+from jaxlm_reference import hpylm
+from jaxlm_reference.summary import every_dish, sizes_by_depth, tables_in
+
+_MOST_LISTED = 10_000  # dishes, for --all
+_SIZES_SHOWN = 12
+
+
+def _restaurants(
+    model: LanguageModel, seating: hpylm.Seating, options: Namespace
+) -> dict[tuple[int, ...], dict[int, list[int]]]:
+    if not options.all:
+        ids = model.vocabulary.context_ids(model.vocabulary.split_context(options.context))
+        contexts = [tuple(ids[max(len(ids) - model.order + 1, 0) :])]
+    elif (dishes := sum(row[1] for row in sizes_by_depth(seating))) > _MOST_LISTED:
+        raise InputError(
+            f"--all lists up to {_MOST_LISTED:,} dishes, and this model has {dishes:,}: use --context"
+        )
+    else:
+        contexts = list(dict.fromkeys(gram[:-1] for gram in every_dish(seating)))
+    return {context: tables_in(seating, context) for context in contexts}
+
+
+def _restaurant_lines(context: list[str], tables: dict[str, list[int]], top: int | None) -> list[str]:
+    name = f"The restaurant of {' '.join(map(shown, context))!r}" if context else "The root restaurant"
+    dishes = [
+        (
+            shown(word),
+            f"{sum(sizes):,}",
+            f"{len(sizes):,}",
+            " ".join(map(str, sizes[:_SIZES_SHOWN])) + " ..." * (len(sizes) > _SIZES_SHOWN),
+        )
+        for word, sizes in islice(tables.items(), top)
+    ]
+    table = aligned([("dish", "customers", "tables", "table sizes"), *dishes]) if dishes else []
+    return ["", f"{name} serves {len(tables):,} dishes.", *table]
+
+
+def inspect(options: Namespace) -> None:
+    top = 10 if options.top is None and not options.all else options.top
+    require_integer("`top`", 1 if top is None else top, 1)
+    model = load(options.model)
+    seating, words = model.seating(), model.words
+    restaurants = [
+        (
+            [words[word] if word < len(words) else "<unk>" for word in context],
+            {words[word]: sizes for word, sizes in tables.items()},
+        )
+        for context, tables in _restaurants(model, seating, options).items()
+    ]
+    diagnosis = model.diagnose()
+    if options.json:
+        whole = model.to_facts() | {
+            "types": len(words) - 1,
+            "verdict": diagnosis.verdict,
+            "divergent": diagnosis.divergent,
+            "parameters": [estimate._asdict() for estimate in summary.estimates(model, diagnosis)],
+            "sizes": [
+                dict(zip(summary.SIZES, (depth, *row), strict=True))
+                for depth, row in enumerate(sizes_by_depth(seating))
+            ],
+            "restaurants": [
+                {"context": context, "tables": dict(islice(tables.items(), top))}
+                for context, tables in restaurants
+            ],
+        }
+        return emit([json_text(whole)])
+    for rows in (summary.facts(model), summary.sizes(seating), summary.parameters(model, diagnosis)):
+        emit([*aligned(rows), ""])
+    emit([with_flags(summary.verdict(model, diagnosis))])
+    for context, tables in restaurants:
+        emit(_restaurant_lines(context, tables, top))

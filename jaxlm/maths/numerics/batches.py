@@ -1,0 +1,47 @@
+"""Arrays in shapes that are seldom compiled anew, and calls that take several chains at once."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Record = TypeVar("Record", bound=tuple[Any, ...])
+
+_LEAST_CAPACITY = 32
+
+
+def capacity_for(entries: int) -> int:
+    """Rounded up, so that similar seatings share compiled code."""
+    return max(_LEAST_CAPACITY, 1 << (entries - 1).bit_length())
+
+
+def padded(records: Sequence[Record], capacity: int = 0) -> list[Record]:
+    """Records of columns, with zeros up to one length."""
+    capacity = capacity or capacity_for(max(len(record[0]) for record in records))
+    return [
+        type(record)(
+            *(np.concatenate([column, np.zeros(capacity - len(column), column.dtype)]) for column in record)
+        )
+        for record in records
+    ]
+
+
+def by_group(terms: Any, group: Any, groups: int) -> jax.Array:
+    """Sums for a few groups. A scatter would queue a GPU's threads at those few addresses."""
+    return jnp.where(group == np.arange(groups)[:, None], terms, 0.0).sum(axis=1)
+
+
+class ForChains:
+    """A compiled function of one chain's arguments, to call once for any number of chains."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.for_one, self._for_many = jax.jit(function), jax.jit(jax.vmap(function))
+
+    def __call__(self, chains: Sequence[tuple[Any, ...]]) -> list[Any]:
+        """Each chain's result, in NumPy arrays."""
+        if len(chains) == 1:
+            return [jax.tree.map(np.asarray, self.for_one(*chains[0]))]
+        results = jax.device_get(self._for_many(*jax.tree.map(lambda *each: np.stack(each), *chains)))
+        return [jax.tree.map(lambda array, n=n: np.array(array[n]), results) for n in range(len(chains))]
