@@ -10,6 +10,7 @@ BENCHMARKS = (
     "context_index",
     "scale",
     "hyperparameters",
+    "comparison",
     "latent_moves",
     "latent_prediction",
     "interfaces",

@@ -112,6 +112,13 @@ def _inspect(parser: argparse.ArgumentParser) -> None:
     _flag(parser, "--json", "print JSON")
 
 
+def _compare(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("models", nargs="+", metavar="MODEL", help="HPYLMs of one text and vocabulary")
+    _count(parser, "--sweeps", None, "for the leave-one-out score (default by the size of the text)")
+    _count(parser, "--seed", 0, "the same seed gives the same table")
+    _flag(parser, "--json", "print JSON")
+
+
 def _decode(parser: argparse.ArgumentParser) -> None:
     _text(parser, "+")
     _count(parser, "--top", 5, "latent words shown for each word")
@@ -157,6 +164,7 @@ _COMMANDS = (  # name, module, whether it takes a MODEL, its options, what it do
         _inspect,
         "sizes, hyperparameters, diagnostics and one restaurant's tables",
     ),
+    ("compare", "comparing", False, _compare, "the evidence and leave-one-out score of each model"),
     ("decode", "model_commands", True, _decode, "the latent words of new text"),
     ("table", "model_commands", True, _table, "which words each latent word emits"),
     ("export", "model_commands", True, _export, "write an ARPA file"),

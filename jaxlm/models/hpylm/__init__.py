@@ -12,6 +12,7 @@ from jaxlm.limits import require_integer, require_memory
 from jaxlm.maths.credible import draw_probabilities
 from jaxlm.maths.samplers import Fixed
 from jaxlm.models.base import LanguageModel
+from jaxlm.models.hpylm import comparison
 from jaxlm.models.hpylm.chain import hpylm_chains, posterior_of
 from jaxlm.models.hpylm.posterior import HpylmPosterior
 from jaxlm.models.settings import Settings
@@ -143,6 +144,22 @@ class HPYLM(LanguageModel):
 
         listed, _ = hpylm.list_contexts(self.snapshot.trie, customers_of(self.snapshot))
         return Contexts(self.order, *listed, self.words)
+
+    def log_evidence(self, *, runs: int | None = None, seed: int = 0) -> comparison.Bounds:
+        """(low, high): bounds on log p(training text) in nats, with sampled hyperparameters integrated out.
+
+        Each allows for Monte Carlo error, and `high` assumes that the chain has converged. On a small text,
+        more `runs` of sequential seating bring them closer. `comparison.log_evidence` derives them.
+        """
+        return comparison.log_evidence(self, self.prior, runs, seed)
+
+    def loo(self, *, sweeps: int | None = None, seed: int = 0) -> comparison.Score:
+        """Σ log p(token | all other tokens) over the training text, in nats, and its standard error.
+
+        Each probability is a harmonic mean, over `sweeps` more of the chain, of the token's probability just
+        after its customer is taken out. `comparison.left_out` derives it.
+        """
+        return comparison.loo(self, sweeps, seed)
 
     def _queries(self, words: Sequence[str], contexts: Sequence[Sequence[str]]) -> Lines:
         if isinstance(words, str) or len(words) != len(contexts):

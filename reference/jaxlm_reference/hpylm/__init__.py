@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxlm_reference.hpylm.evidence import arrival_order, movable, sequential_weights, sweep_leaving_out
 from jaxlm_reference.hpylm.root import LARGEST_DISH, redraw_root
 from jaxlm_reference.hpylm.sweep import gibbs_sweep, seat
 from jaxlm_reference.records import Array, ContextList, Hyperparameters, Lines
@@ -25,14 +26,18 @@ __all__ = [
     "IndexedText",
     "Samples",
     "Seating",
+    "arrival_order",
     "freeze",
     "index_text",
     "keep",
+    "movable",
     "new_rng",
+    "sequential_weights",
     "set_hyperparameters",
     "shared_tables",
     "start",
     "step",
+    "sweep_leaving_out",
 ]
 
 
