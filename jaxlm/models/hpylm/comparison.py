@@ -159,21 +159,18 @@ def left_out(model: "HPYLM", sweeps: int | None = None, seed: int = 0) -> Array:
     _require_prior(model.prior)
     sweeps = int(np.clip(5 * 10**6 // model.tokens, 40, 2000)) if sweeps is None else sweeps
     require_integer("`sweeps`", sweeps, 2, _MOST_REPEATS)
-    seating, sampler = _last_state(model, seed), model.settings.hyper_sampler(Training())
-    from jaxlm.maths.numerics.jax_settings import on_cpu
+    seating, sampler = _last_state(model, seed), model.settings.hyper_sampler(Training(prior=model.prior))
+    from jaxlm.maths.numerics.jax_settings import on_device
 
     customers, statistics = customers_of(model.snapshot), statistics_of(seating)
     totals, half = np.zeros((2, len(customers))), np.arange(sweeps) * 2 // sweeps
-    with on_cpu():
+    with on_device():
         last = {name: model.trace[name][0, -1] for name in Hyperparameters._fields}
         state = sampler.start(statistics, seed)._replace(discount=last["discount"], strength=last["strength"])
-        warm_up = 0 if state.nuts is None else 200  # a model holds no position or step size for NUTS
-        for step in range(warm_up + sweeps):
-            if step >= warm_up:
-                hpylm.set_hyperparameters(seating, state.values)
-                hpylm.sweep_leaving_out(seating, customers, totals[half[step - warm_up]])
-                statistics = statistics_of(seating)
-            state = sampler.step(state, statistics, step, warm_up)
+        for sweep in range(sweeps):
+            hpylm.set_hyperparameters(seating, state.values)
+            hpylm.sweep_leaving_out(seating, customers, totals[half[sweep]])
+            (state,) = sampler.step_chains([state], [statistics_of(seating)], sweep, 0)
     with np.errstate(invalid="ignore"):
         whole = np.log(customers * float(sweeps) / totals.sum(axis=0))
         halves = np.log(np.outer(np.bincount(half), customers) / totals)
