@@ -175,7 +175,7 @@ def test_a_terminal_shows_progress_and_words_as_text(folder):
     termios.tcsetwinsize(terminal, (24, 80))
     script = "import sys; from jaxlm.cli.main import run; run(sys.argv[1:]); run(['predict', 'odd'])"
     subprocess.run(
-        [sys.executable, "-c", script, *"train odd.txt -o odd --sweeps 100".split()],
+        [sys.executable, "-c", script, *["train", "odd.txt", "-o", "odd", "--sweeps", "100"]],
         stdout=terminal,
         stderr=terminal,
         check=True,

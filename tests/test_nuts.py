@@ -26,7 +26,7 @@ from jaxlm.errors import InputError
 from jaxlm.files.flat import flatten
 from jaxlm.maths.chains import sample_hyperparameters
 from jaxlm.maths.nuts import ADAPTING_TRANSITIONS, Nuts
-from jaxlm.maths.priors import Contexts, PerContext, default_prior, hierarchical_prior, is_per_context
+from jaxlm.maths.priors import Contexts, PerContext, context_groups, default_prior, hierarchical_prior
 
 STATISTICS = statistics_of(SMALL)
 CONTEXTS = Contexts(
@@ -168,13 +168,13 @@ def test_threads_can_trace_priors_at_once():
 
     with ThreadPoolExecutor(3) as pool:
         assert not any(
-            pool.map(lambda order: is_per_context(slow_prior, Contexts.root_only(order)), [2, 3, 4])
+            pool.map(lambda order: context_groups(slow_prior, Contexts.root_only(order)), [2, 3, 4])
         )
 
 
-def test_is_per_context():
+def test_which_priors_are_per_context():
     priors = (default_prior, shared_prior, hierarchical_prior, covariate_prior)
-    assert [is_per_context(prior, CONTEXTS) for prior in priors] == [False, False, True, True]
+    assert [context_groups(prior, CONTEXTS) is not None for prior in priors] == [False, False, True, True]
 
 
 @pytest.mark.parametrize(

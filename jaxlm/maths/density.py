@@ -99,6 +99,10 @@ class Density:
             result = default_prior(self.contexts, self.prior, self.discount, self.strength)
         proposed = per_group(result, self.contexts)
         depth = self.contexts.depth if isinstance(result, PerContext) else np.arange(self.contexts.order)
+        if getattr(result, "group", None) is not None and (self.discount or self.strength):
+            raise InputError(
+                "`discount` and `strength` are fixed by depth: with groups, fix them in the prior"
+            )
         used = [
             free
             if fixed is None

@@ -7,6 +7,7 @@ A restaurant with c customers at t tables contributes
 The dishes' probabilities under the base measure depend on neither, and are left out.
 """
 
+import math
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlm.errors import InputError
+from jaxlm.maths.numerics.batches import of_groups
 from jaxlm.maths.numerics.jax_settings import is_traced
 from jaxlm.maths.numerics.rising import log_rising
 from jaxlm_reference.records import Statistics, in_range
@@ -22,6 +24,7 @@ CUSTOMERS, TABLES, SIZES = range(3)  # the fields of Statistics
 
 # With more customers than this, float32's rounding moves the log likelihood by about 0.01 or more.
 FLOAT32_CUSTOMERS = 10_000
+SHORT = 6
 
 
 class Products(NamedTuple):
@@ -98,8 +101,14 @@ def log_products(products: Products, discount: Any, strength: Any, xp: ModuleTyp
     return xp.where(valid.all(), terms.sum(), -np.inf)
 
 
-def log_each_product(products: Products, discount: Any, strength: Any, xp: ModuleType = jnp) -> Any:
-    d, theta = discount[products.group], strength[products.group]
+def log_each_product(
+    products: Products, discount: Any, strength: Any, xp: ModuleType = jnp, short: bool = False
+) -> Any:
+    """`short` promises that none has over SHORT factors, which are then simply multiplied."""
+    d, theta = of_groups(discount, products.group), of_groups(strength, products.group)
     step = xp.where(products.kind == TABLES, d, 1.0)
     first = xp.where(products.kind == SIZES, -d, theta) + step
+    if short:
+        factors = (xp.where(i < products.length, first + i * step, 1.0) for i in range(SHORT))
+        return products.power * xp.log(math.prod(factors))
     return products.power * log_rising(first, step, products.length, xp)

@@ -123,7 +123,8 @@ class Kernel:
     def _next_state(self, nuts: NutsState, key: Any, products: Products, count: Any) -> HyperState:
         """After `count` transitions."""
         if self.density.dimension == 0:
-            return HyperState(*self.density.constrain(nuts.position)[:2], key, nuts=nuts)
+            discount, strength, sites = self.density.constrain(nuts.position)
+            return HyperState(discount, strength, key, sites=sites, nuts=nuts)
         # The seating has changed since the last call, so the potential and its gradient are computed afresh.
         fresh, transition = self._initialise(
             partial(self.density.potential, products), nuts.position, as_key(key)
@@ -152,9 +153,9 @@ class Kernel:
     def _as_ours(self, state: Any, capacity: Any) -> HyperState:
         discount, strength, sites = self.density.constrain(state.z)
         parts: Any = (list(part) if isinstance(part, tuple) else part for part in state.adapt_state[:-1])
-        nuts = NutsState(state.z, sites, state.i, state.diverging, Adaptation(*parts), capacity)
+        nuts = NutsState(state.z, state.i, state.diverging, Adaptation(*parts), capacity)
         key: Any = jax.random.key_data(state.rng_key)
-        return HyperState(discount, strength, key, nuts=nuts)
+        return HyperState(discount, strength, key, sites=sites, nuts=nuts)
 
 
 _kernel = lru_cache(maxsize=8)(Kernel)

@@ -1,7 +1,7 @@
 """Priors over discount and strength, written as NumPyro programs.
 
 A prior is a function `prior(contexts)`. It returns `(discount, strength)`, each a scalar or one value for
-each depth, or else `PerContext(discount, strength)` with one value for each context.
+each depth, or else `PerContext(discount, strength)` with one value for each context or group.
 """
 
 import threading
@@ -18,9 +18,10 @@ from numpyro import handlers
 from numpyro.infer import init_to_sample
 
 from jaxlm.errors import InputError
+from jaxlm.maths.numerics.batches import of_groups
 from jaxlm.maths.numerics.jax_settings import as_key, on_device, pinned_settings
 from jaxlm.maths.samplers import Prior, is_free, with_fixed
-from jaxlm_reference.records import Array
+from jaxlm_reference.records import Array, all_within
 
 # NumPyro keeps one stack of handlers for the whole process, so only one thread may run a model at a time.
 TRACING = threading.RLock()
@@ -53,10 +54,15 @@ class Contexts:
 
 
 class PerContext(NamedTuple):
-    """What a prior returns to give every context its own values. Each field is (contexts,) or a scalar."""
+    """What a prior returns to give contexts values of their own, each (contexts,) or a scalar.
+
+    With `group`, each context's group as integers from 0, there is a value for each group instead, and
+    training costs by the group. It must depend on the contexts alone.
+    """
 
     discount: Any
     strength: Any
+    group: Any = None
 
 
 PriorFunction = Callable[[Contexts], tuple[Any, Any]]
@@ -97,8 +103,10 @@ def hierarchical_prior(contexts: Contexts) -> PerContext:
     """
     with handlers.scope(prefix="depth", divider="_"):
         discount, strength = default_prior(contexts)
-    logit_discount = jax.scipy.special.logit(discount)[contexts.depth] + _deviations("discount", contexts)
-    log_strength = jnp.log(strength)[contexts.depth] + _deviations("strength", contexts)
+    logit_discount = of_groups(jax.scipy.special.logit(discount), contexts.depth) + _deviations(
+        "discount", contexts
+    )
+    log_strength = of_groups(jnp.log(strength), contexts.depth) + _deviations("strength", contexts)
     return PerContext(jax.nn.sigmoid(logit_discount), jnp.exp(log_strength))
 
 
@@ -109,35 +117,45 @@ def _deviations(name: str, contexts: Contexts) -> Any:
         return spread * numpyro.sample(f"{name}_offset", dist.Normal())
 
 
-def is_per_context(prior: PriorFunction, contexts: Contexts) -> bool:
-    """Whether the prior returns `PerContext`. It is traced, not run, and its shapes are checked."""
-    returned = []
+def context_groups(prior: PriorFunction, contexts: Contexts) -> tuple[Array, int] | None:
+    """If the prior returns `PerContext`, each context's group and their number. Its shapes are checked."""
 
-    def run() -> None:
-        seeded = handlers.seed(prior, as_key())
-        result = handlers.substitute(seeded, substitute_fn=init_to_sample)(contexts)
-        per_group(result, contexts)
-        returned.append(isinstance(result, PerContext))
+    def run() -> Any:
+        result = handlers.substitute(handlers.seed(prior, as_key()), substitute_fn=init_to_sample)(contexts)
+        discount, _ = per_group(result, contexts)
+        if isinstance(result, PerContext):
+            return jnp.arange(len(contexts)) if result.group is None else jnp.asarray(result.group), len(
+                discount
+            )
+        return None
 
     with TRACING, pinned_settings(), on_device():
-        jax.eval_shape(run)
-    return returned[0]
+        if jax.eval_shape(run) is None:
+            return None
+        group, groups = jax.device_get(jax.jit(run)())
+    if group.shape != (len(contexts),) or group.dtype.kind not in "iub" or not all_within(group, 0, groups):
+        raise InputError(f"the prior's group must have an integer from 0 to {groups - 1} for each context")
+    return np.asarray(group, np.int32), int(groups)
 
 
 def per_group(result: object, contexts: Contexts) -> tuple[jax.Array, jax.Array]:
     """What a prior returned, as a discount and a strength for each group."""
-    if not isinstance(result, tuple | list) or len(result) != 2 or any(value is None for value in result):
+    pair = result[:2] if isinstance(result, PerContext) else result
+    if not isinstance(pair, tuple | list) or len(pair) != 2 or any(value is None for value in pair):
         raise InputError("a prior must return (discount, strength) or PerContext(discount, strength)")
-    groups, unit = (len(contexts), "context") if isinstance(result, PerContext) else (contexts.order, "depth")
-
-    def spread(name: str, value: Any) -> jax.Array:
-        if isinstance(value, dist.Distribution):
-            raise InputError(f"the prior's {name} is a distribution: draw from it with numpyro.sample")
-        array = jnp.asarray(value, float)
+    if any(isinstance(value, dist.Distribution) for value in pair):
+        raise InputError("the prior returned a distribution: draw from it with numpyro.sample")
+    discount, strength = (jnp.asarray(value, float) for value in pair)
+    groups, unit = contexts.order, "depth"
+    if isinstance(result, PerContext):
+        groups, unit = (
+            (len(contexts), "context")
+            if result.group is None
+            else (max(discount.size, strength.size), "group")
+        )
+    for name, array in (("discount", discount), ("strength", strength)):
         if array.shape not in ((), (groups,)):
             raise InputError(
                 f"the prior's {name} has shape {array.shape}, not one value or {groups}, one for each {unit}"
             )
-        return jnp.broadcast_to(array, (groups,))
-
-    return spread("discount", result[0]), spread("strength", result[1])
+    return jnp.broadcast_to(discount, (groups,)), jnp.broadcast_to(strength, (groups,))

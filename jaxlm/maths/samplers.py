@@ -61,7 +61,6 @@ class Adaptation(NamedTuple):
 
 class NutsState(NamedTuple):
     position: Array  # (dimension,): the prior's sites, unconstrained
-    sites: dict[str, Array]  # the same by name, for a user's prior
     transitions: Array  # taken so far
     diverged: Array  # whether the last one did
     adaptation: Adaptation
@@ -75,6 +74,7 @@ class HyperState(NamedTuple):
     strength: Array  # (groups,)
     key: Array | None = None  # of its random numbers, once it has started
     log_likelihood: Array | None = None  # of the seating at these values, after a step
+    sites: dict[str, Array] = {}  # noqa: RUF012 - of a prior that is a function
     nuts: NutsState | None = None
 
     @property
@@ -83,12 +83,8 @@ class HyperState(NamedTuple):
 
     def reported(self) -> dict[str, Array]:
         """What a trace holds of it."""
-        row = {"discount": self.discount, "strength": self.strength}
-        if self.nuts is not None:
-            row |= {"diverged": self.nuts.diverged} | {
-                f"site/{name}": site for name, site in self.nuts.sites.items()
-            }
-        return row
+        row = self.values._asdict() | {f"site/{name}": site for name, site in self.sites.items()}
+        return row if self.nuts is None else row | {"diverged": self.nuts.diverged}
 
 
 class HyperSampler(Protocol):

@@ -1,6 +1,7 @@
 """What a model is, as opposed to how one run trains it. Each kind adds its own settings to these."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -43,13 +44,23 @@ class Settings:
     def first_values(self) -> HyperState:
         return first_values(self.order, self.discount, self.strength)
 
-    def hyper_sampler(self, training: Training, contexts: "Contexts | None" = None) -> HyperSampler:
-        """Gibbs unless NUTS is asked for or needed. Imports wait until here: Gibbs does without NumPyro."""
+    def hyper_sampler(
+        self, training: Training, contexts: "Contexts | None" = None, each_apart: bool = False
+    ) -> HyperSampler:
+        """Gibbs unless NUTS is asked for or needed. `each_apart` says that each context has its own values."""
         require_room_for_jax()
-        if training.hyper == "nuts" or callable(training.prior):
-            from jaxlm.maths.nuts import Nuts
+        prior = training.prior
+        if training.hyper != "nuts" and not callable(prior):
+            from jaxlm.maths.gibbs import Gibbs  # imports wait until here: Gibbs does without NumPyro
 
-            return Nuts(self.order, training.prior, contexts, self.discount, self.strength)
-        from jaxlm.maths.gibbs import Gibbs
+            return Gibbs.under(prior, self.order, training.hyper, self.discount, self.strength)
+        from jaxlm.maths import hierarchical, nuts, priors, repeated
 
-        return Gibbs.under(training.prior, self.order, training.hyper, self.discount, self.strength)
+        if contexts is None or not callable(prior) or not each_apart or self.discount or self.strength:
+            return nuts.Nuts(self.order, prior, contexts, self.discount, self.strength)
+        own_sampler = prior is priors.hierarchical_prior and training.hyper is None
+        return repeated.over_repeated(
+            prior,
+            contexts,
+            hierarchical.Hierarchical if own_sampler else partial(nuts.Nuts, self.order, prior),
+        )

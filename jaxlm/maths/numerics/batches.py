@@ -9,12 +9,14 @@ import numpy as np
 
 Record = TypeVar("Record", bound=tuple[Any, ...])
 
-_LEAST_CAPACITY = 32
+_LEAST_CAPACITY, _LARGEST_STEP = 32, 1 << 14
+_FEW_GROUPS = 8
 
 
 def capacity_for(entries: int) -> int:
     """Rounded up, so that similar seatings share compiled code."""
-    return max(_LEAST_CAPACITY, 1 << (entries - 1).bit_length())
+    step = min(1 << (entries - 1).bit_length(), _LARGEST_STEP)
+    return max(_LEAST_CAPACITY, -(-entries // step) * step)
 
 
 def padded(records: Sequence[Record], capacity: int = 0) -> list[Record]:
@@ -31,6 +33,13 @@ def padded(records: Sequence[Record], capacity: int = 0) -> list[Record]:
 def by_group(terms: Any, group: Any, groups: int) -> jax.Array:
     """Sums for a few groups. A scatter would queue a GPU's threads at those few addresses."""
     return jnp.where(group == np.arange(groups)[:, None], terms, 0.0).sum(axis=1)
+
+
+def of_groups(values: Any, group: Any) -> Any:
+    """`values[group]`. For a few groups it is written so that its gradient is no scatter either."""
+    if isinstance(values, np.ndarray) or len(values) > _FEW_GROUPS:
+        return values[group]
+    return jnp.where(group == np.arange(len(values))[:, None], values[:, None], 0.0).sum(axis=0)
 
 
 class ForChains:

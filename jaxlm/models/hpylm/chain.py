@@ -2,12 +2,12 @@
 
 import copy
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from jaxlm.files.flat import Arrays
-from jaxlm.limits import require_memory, require_ngrams
+from jaxlm.limits import require_memory, require_ngrams, require_room_for_jax
 from jaxlm.maths.samplers import HyperSampler, HyperState
 from jaxlm.models.hpylm.posterior import HpylmPosterior
 from jaxlm.models.settings import Settings
@@ -20,10 +20,23 @@ from jaxlm_reference.records import Array, Hyperparameters, Lines, Statistics
 from jaxlm_reference.summary import log_base_mass, statistics_of
 
 
+class _Members(NamedTuple):
+    """For each pair of depth and group that has contexts, their share of that depth's."""
+
+    depth: Array
+    group: Array
+    share: Array
+
+    @classmethod
+    def of(cls, depth: Array, group: Array) -> Self:
+        pairs, contexts = np.unique(depth.astype(np.int64) << 32 | group, return_counts=True)
+        return cls(pairs >> 32, pairs & 0xFFFFFFFF, contexts / np.bincount(depth)[pairs >> 32])
+
+
 class HpylmProblem(NamedTuple):
     text: hpylm.IndexedText
     inherited: hpylm.Inherited | None  # from the model that is being trained further
-    group_depth: Array  # (groups,): the depth of each group's restaurants
+    members: _Members | None  # under a per-context prior
     sampler: HyperSampler
     schedule: Schedule
 
@@ -40,7 +53,7 @@ class HpylmChain(Chain[HpylmProblem, HpylmState]):
     def _restore(self, state: HpylmState) -> None:
         text, inherited = self.problem.text, None if self.sweep else self.problem.inherited
         self.seating = hpylm.start(text, self.hyper.values, self.rng, state.tables, inherited)
-        groups, samples = len(self.hyper.discount), self.problem.schedule.samples
+        groups, samples = len(self.seating.discount), self.problem.schedule.samples
         self._samples = copy.deepcopy(state.samples) or hpylm.blank_samples(text, groups, samples)
 
     def _save(self, progress: Progress) -> HpylmState:
@@ -60,10 +73,10 @@ class HpylmChain(Chain[HpylmProblem, HpylmState]):
         hpylm.keep(self.problem.text, self.seating, self._samples, sample)
 
     def _trace_row(self) -> Arrays:
-        row, depth, order = super()._trace_row(), self.problem.group_depth, self.seating.order
-        if len(self.problem.text.group):  # each depth's mean over its contexts
-            contexts = np.maximum(np.bincount(depth, minlength=order), 1)
-            row |= {name: np.bincount(depth, row[name], order) / contexts for name in Hyperparameters._fields}
+        row, members, order = super()._trace_row(), self.problem.members, self.seating.order
+        if members is not None:  # each depth's mean over its contexts
+            for name in Hyperparameters._fields:
+                row[name] = np.bincount(members.depth, members.share * row[name][members.group], order)
         return row | {"log_joint": row["log_joint"] + log_base_mass(self.seating)}
 
 
@@ -80,18 +93,24 @@ def hpylm_chains(
     text, inherited = hpylm.index_text(lines, mask, vocabulary.base(), settings.order, before, require_ngrams)
     varying = sum(rows.narrow + 4 * rows.wide for rows in (text.dish_rows, text.restaurant_rows))
     require_memory(schedule.chains * (16 * len(text.customers) + 2 * varying * schedule.samples), "training")
-    contexts, group_depth = None, np.arange(settings.order)
+    contexts = grouping = None
     if callable(training.prior):
-        from jaxlm.maths.priors import Contexts, is_per_context
+        require_room_for_jax()
+        from jaxlm.maths.priors import Contexts, context_groups
 
         listed, context_of_restaurant = hpylm.list_contexts(text.trie, text.customers)
         contexts = Contexts(settings.order, *listed, vocabulary.words)
-        if is_per_context(training.prior, contexts):
-            text, group_depth = text._replace(group=context_of_restaurant), contexts.depth
-    sampler = settings.hyper_sampler(training, contexts)
-    problem = HpylmProblem(text, inherited, group_depth, sampler, schedule)
-    usual = settings.first_values()
-    first = HyperState(usual.discount[group_depth], usual.strength[group_depth])
+        grouping = context_groups(training.prior, contexts)
+    first, members, each_apart = settings.first_values(), None, False
+    if contexts is not None and grouping is not None:
+        group, groups = grouping
+        each_apart = groups == len(group) and np.array_equal(group, np.arange(groups))
+        text, members = text._replace(group=group[context_of_restaurant]), _Members.of(contexts.depth, group)
+        depth = np.zeros(groups, int)  # of some context in each group
+        depth[members.group] = members.depth
+        first = HyperState(first.discount[depth], first.strength[depth])
+    sampler = settings.hyper_sampler(training, contexts, each_apart)
+    problem = HpylmProblem(text, inherited, members, sampler, schedule)
 
     def first_state(number: int) -> HpylmState:
         if earlier is None:

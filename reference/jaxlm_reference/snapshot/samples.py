@@ -37,9 +37,10 @@ def snapshot_of(
     base: Array,
 ) -> Snapshot:
     customers, tables = gather(restaurants, np.array([ROOT]))[0]
-    scale, backoff = weights_of_each(customers, tables, discount[0], strength[0])
+    own = group[ROOT] if len(group) else 0
+    scale, backoff = weights_of_each(customers, tables, discount[own], strength[own])
     counts = gather(dishes, np.append(np.arange(unigram(0), trie.levels[2]), NONE))
-    root = scale * discounted(counts[:, 0], counts[:, 1], discount[0]) + backoff * base[:, None]
+    root = scale * discounted(counts[:, 0], counts[:, 1], discount[own]) + backoff * base[:, None]
     return Snapshot(trie, dishes, restaurants, group, discount, strength, base, root)
 
 

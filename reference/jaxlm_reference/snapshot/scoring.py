@@ -139,7 +139,8 @@ def path_counts(snapshot: Snapshot, lines: Lines) -> PathCounts:
     contexts, dishes = paths[:, :, last].transpose(0, 2, 1)
     group = np.broadcast_to(np.arange(order), contexts.shape)
     if len(snapshot.group):  # a context that the text lacks takes after its longest suffix that has one
-        group = np.maximum.accumulate(snapshot.group[np.maximum(contexts, ROOT)], axis=1)
+        occurs = (contexts != NONE) & (snapshot.restaurants.row[contexts] != 0)
+        group = snapshot.group[np.maximum.accumulate(contexts * occurs, axis=1)]
     dish_customers, dish_tables = gather(snapshot.dishes, dishes).transpose(2, 3, 0, 1)
     customers, tables = gather(snapshot.restaurants, contexts).transpose(2, 3, 0, 1)
     return PathCounts(dish_customers, dish_tables, customers, tables, group, snapshot.base[lines.words[last]])
