@@ -3,21 +3,25 @@
 import itertools
 import subprocess
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
+from functools import partial
 
 import jax
 import numpy as np
 import pytest
+from numpyro import handlers
 from numpyro.infer import Predictive
+from numpyro.infer.util import log_density
 from scipy import stats
 
 from jaxlm.checks.exact import ExactPosterior, latent_posterior, sentence_events
 from jaxlm.errors import InputError
 from jaxlm.maths.generative import Emission, hpylm, lwlm, uniform_base
 from jaxlm.maths.generative_sticks import expected_leftover
+from jaxlm.maths.likelihood import log_likelihood
 from jaxlm.maths.priors import hierarchical_prior
-from jaxlm.maths.samplers import Prior
-from jaxlm_reference.records import END, Hyperparameters
+from jaxlm_reference.franchise import Franchise
+from jaxlm_reference.records import END, START, Hyperparameters
 
 FALSE_ALARM = 1e-5
 BASE = np.array([0, 0.2, 0.3, 0.5])
@@ -120,6 +124,101 @@ def test_latent_words_have_the_exact_joint_law(sticks, samples):
     assert_follows(rows(drawn["word"][one_source, :3]), law)
 
 
+class Masses:
+    """A base measure for a `Franchise`, which keeps the log mass of the root's tables."""
+
+    def __init__(self, base):
+        self.base, self.log_mass = base, 0.0
+
+    def prob(self, word):
+        return self.base[word]
+
+    def opened(self, word):
+        self.log_mass += np.log(self.base[word])
+
+    def closed(self, word):
+        raise NotImplementedError
+
+
+def seated_by_the_sampler(events, hyper, base):
+    """The seating's log joint, each word's probability on arrival, and the program's "table" site."""
+    masses, order = Masses(base), len(hyper.discount)
+    franchise, opened = Franchise(*hyper, masses, seed=1), defaultdict(dict)
+    chances, tables = [], np.full((len(events), order), -1)
+    for token, (context, word) in enumerate(events):
+        chances.append(franchise.prob(word, context))
+        franchise.add(word, context)
+        for depth in range(len(context) + 1):
+            restaurant = context[len(context) - depth :]
+            sizes = opened[restaurant, word]
+            for grown in Counter(franchise.tables(word, restaurant)) - Counter(sizes.values()):
+                table = next((table for table, size in sizes.items() if size == grown - 1), token)
+                tables[token, depth], sizes[table] = table, grown
+    return log_likelihood(franchise.statistics(), *hyper) + masses.log_mass, np.array(chances), tables
+
+
+SENTENCES = [[2, 3, 2, 3, 2, 3, 3], [2, 3, 2], [], [3, 3, 3, 3, 2, 3, 2, 3]] * 2
+EVENTS = sentence_events(SENTENCES, 3)
+WORDS = np.array([word for _, word in EVENTS])
+
+
+def test_the_density_of_words_and_tables_is_the_samplers():
+    expected, chances, tables = seated_by_the_sampler(EVENTS, FIXED, BASE)
+    model = handlers.condition(partial(hpylm, len(WORDS), 3, BASE), {"word": WORDS, "table": tables})
+    density, trace = log_density(model, (), {"prior": fixed_prior}, {})
+    assert density == pytest.approx(expected, rel=1e-5) and trace["word"]["is_observed"]
+    assert np.exp(trace["word"]["fn"].log_prob(WORDS)) == pytest.approx(chances, rel=1e-5)
+    for wrong in ([0, 0, 0], [-1, -1, -1], [1, 1, 0], [-1, 99, -1]):
+        assert trace["table"]["fn"].log_prob(np.array(wrong))[1] == -np.inf
+
+
+def test_the_gradient_is_that_of_the_samplers_likelihood():
+    tables = seated_by_the_sampler(EVENTS, FIXED, BASE)[2]
+
+    def density(shift):
+        options = {"prior": lambda _: (FIXED.discount + shift, FIXED.strength + shift), "obs": WORDS}
+        return log_density(hpylm, (len(WORDS), 3, BASE), options, {"table": tables})[0]
+
+    with jax.enable_x64():
+        density, gradient = jax.jit(jax.value_and_grad(density))(0.0)
+    moved = Hyperparameters(*(np.array(FIXED) + 1e-7))  # too little to change the sampler's choices
+    assert gradient == pytest.approx(
+        (seated_by_the_sampler(EVENTS, moved, BASE)[0] - float(density)) / 1e-7, 1e-4
+    )
+
+
+def test_the_density_of_latent_words_is_the_samplers():
+    emission, words = Emission(0.3, 0.6, np.array([0, 0, 0.6, 0.4])), WORDS.copy()
+    words[[0, 5, 9]] = 5 - words[[0, 5, 9]]
+    transitions, _, tables = seated_by_the_sampler(EVENTS, FIXED, BASE)
+    expected, emitting = transitions, np.full((len(words), 1), -1)
+    for latent in (2, 3):
+        tokens, hyper = np.flatnonzero(latent == WORDS), Hyperparameters([0.3], [0.6])
+        joint, _, own = seated_by_the_sampler([((), word) for word in words[tokens]], hyper, emission.base)
+        expected, emitting[tokens] = expected + joint, tokens[own]
+    given = {"latent": WORDS.tolist(), "table": tables, "emission/table": emitting}
+    density, trace = log_density(
+        lwlm, (len(words), 3, BASE, emission), {"prior": fixed_prior, "obs": words}, given
+    )
+    assert density == pytest.approx(expected, rel=1e-5)
+    assert np.array_equal(trace["word"]["fn"].log_prob(np.array(END)), np.where(WORDS == END, 0, -np.inf))
+
+
+def test_sticks_observe_words_under_the_distributions_that_they_drew():
+    emission = Emission.dirichlet(4, alpha=1.0)
+    model = handlers.condition(handlers.seed(lwlm, 0), {"latent": WORDS, "word": WORDS})
+
+    def run():
+        trace = handlers.trace(model).get_trace(len(WORDS), 2, BASE, emission, prior=fixed_prior, sticks=3)
+        chances = [trace[name]["fn"].log_prob(trace[name]["value"]) for name in ("latent", "word")]
+        return *chances, trace["distribution_1"]["value"], trace["emission/distribution_1"]["value"]
+
+    latent, word, following, emitting = map(np.array, jax.jit(run)())
+    before = np.append(START, np.where(WORDS == END, START, WORDS)[:-1])
+    assert np.exp(latent) == pytest.approx(following[before, WORDS], rel=1e-4)
+    assert np.exp(word) == pytest.approx(np.where(WORDS == END, 1, emitting[WORDS, WORDS]), rel=1e-4)
+
+
 def test_dirichlet_emission_is_additive_smoothing():
     discount, strength, base = Emission.dirichlet(7, alpha=0.5)
     fixed = Hyperparameters(np.array([discount]), np.array([strength]))
@@ -134,6 +233,9 @@ def test_dirichlet_emission_is_additive_smoothing():
         ({"tokens": 0}, "at least 1"),
         ({"base": np.eye(2)}, "one mass for each"),
         ({"contexts": np.zeros((3, 2))}, "must have shape"),
+        ({"obs": [1, 2]}, "must be 3 word ids"),
+        ({"obs": [1.0, 2.0, 3.0]}, "must be 3 word ids"),
+        ({"obs": [1, 2, 4]}, "from 0 to 3"),
         ({"sticks": 0}, "at least one stick"),
         ({"sticks": 5, "base": uniform_base(20_000)}, "too many contexts"),
         ({"prior": hierarchical_prior}, "by depth"),

@@ -6,6 +6,9 @@ The truncation: after K breaks, what is left of the stick is spread as G_parent.
 a restaurant's draws can differ from the exact form's only once two of them have fallen in the leftover.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +16,7 @@ import numpyro
 import numpyro.distributions as dist
 
 from jaxlm.errors import InputError
+from jaxlm_reference.records import END
 
 MOST_CELLS = 10**8
 
@@ -37,7 +41,7 @@ class Sticks:
             raise InputError(f"there must be at least one stick, not {sticks}")
         if len(base) ** (depths[-1] + 1) * sticks > MOST_CELLS:
             raise InputError(f"{len(base)} words make too many contexts for sticks; use the exact form")
-        self._base, self._distributions = base, {}
+        self._end, self._distributions = jnp.zeros_like(base).at[END].set(1), {}
         parent = base
         for level, depth in enumerate(depths):
             parent = jnp.broadcast_to(parent, base.shape * (depth + 1))
@@ -47,18 +51,21 @@ class Sticks:
     def start(self) -> None:
         """Given the distributions, a word depends on nothing but its context."""
 
-    def draw(self, past: None, token: jax.Array, context: jax.Array) -> tuple[None, jax.Array]:
+    def draw(
+        self, past: None, token: jax.Array, context: jax.Array, sample_word: Callable[..., Any], prefix: str
+    ) -> tuple[None, jax.Array]:
         """The next word, given its context with the newest word first."""
-        chances = self._base
+        chances = self._end  # if the context has no distribution at all
         for depth, distribution in self._distributions.items():
             known = context[:depth][::-1]
             chances = jnp.where((known >= 0).all(), distribution[tuple(known)], chances)
-        return past, numpyro.sample("drawn", _categorical(chances))
+        return past, sample_word(_categorical(chances))
 
 
 def _categorical(chances: jax.Array) -> dist.Distribution:
     # Given probabilities, NumPyro draws a first word of no mass about once in 10^7 times in float32.
-    return dist.Categorical(logits=jnp.log(chances))
+    logits = jnp.log(jnp.where(chances > 0, chances, 1))  # whose gradient stays finite
+    return dist.Categorical(logits=jnp.where(chances > 0, logits, -jnp.inf), validate_args=False)
 
 
 def _break(depth: int, sticks: int, discount: jax.Array, strength: jax.Array, parent: jax.Array) -> jax.Array:
