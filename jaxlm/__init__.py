@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from jaxlm.maths.samplers import Prior
     from jaxlm.models.base import load
     from jaxlm.models.hpylm import HPYLM as HPYLM
+    from jaxlm.models.hpylm.observing import SeatingGibbs, observe_text
     from jaxlm.models.lwlm import LWLM as LWLM
     from jaxlm_reference.franchise import Franchise, Uniform
 
@@ -25,11 +26,13 @@ __all__ = [
     "InputError",
     "PerContext",
     "Prior",
+    "SeatingGibbs",
     "Uniform",
     "checks",
     "generative",
     "hierarchical_prior",
     "load",
+    "observe_text",
     "predictive_probability",
     "sample_hyperparameters",
     "seating_factor",
@@ -42,6 +45,7 @@ _HOMES = {
     "jaxlm.models.base": ("load",),
     **{f"jaxlm.models.{name}": (kind.class_name,) for name, kind in KINDS.items()},
     "jaxlm.maths.samplers": ("Prior",),
+    "jaxlm.models.hpylm.observing": ("SeatingGibbs", "observe_text"),
     "jaxlm.maths.chains": ("sample_hyperparameters",),
     "jaxlm.maths.likelihood": ("seating_factor",),
     "jaxlm.maths.predictive": ("predictive_probability",),
