@@ -19,7 +19,7 @@ from jaxlm.maths.density import Density
 from jaxlm.maths.gibbs import Gibbs
 from jaxlm.maths.likelihood import as_products
 from jaxlm.maths.numerics.jax_settings import pinned_settings, seed_words
-from jaxlm.maths.nuts import ADAPTING_TRANSITIONS, Nuts
+from jaxlm.maths.nuts import Nuts
 from jaxlm_reference.records import Statistics
 from jaxlm_reference.summary import regrouped, statistics_of
 
@@ -76,8 +76,8 @@ def nuts_chains(statistics: Statistics, order: int) -> Workload:
     adapted = sampler.step(sampler.start(statistics), statistics, 0, 0)
     chains = jax.tree.map(lambda value: np.repeat(np.asarray(value)[None], CHAINS, axis=0), adapted)
     chains = chains._replace(key=seed_words(0, 2 * CHAINS, np.uint32).reshape(CHAINS, 2))
-    advance = jax.vmap(sampler.kernel(ADAPTING_TRANSITIONS).advance, in_axes=(0, None, None))
-    return on_device(advance, chains, as_products(statistics), 1)
+    advance = jax.vmap(sampler.kernel().advance.for_one, in_axes=(0, 0, None, None))
+    return on_device(advance, chains.nuts, chains.key, as_products(statistics), 1)
 
 
 def per_context_gradient(model: jaxlm.HPYLM) -> Workload:

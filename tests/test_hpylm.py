@@ -303,3 +303,39 @@ def test_a_priors_deterministic_sites_reach_the_draws(sentences):
 
     draws = jaxlm.HPYLM(2).fit(sentences[:20], sweeps=4, prior=prior).draws()
     np.testing.assert_allclose(draws["site/odds"], draws["site/d"] / (1 - draws["site/d"]))
+
+
+def test_a_prior_over_groups_of_contexts_has_the_exact_posterior(tmp_path):
+    """The groups are the depths in reverse, with an empty one between, so the posterior is the usual one."""
+
+    def grouped(contexts):
+        with numpyro.plate("group", 3):
+            drawn = numpyro.sample("d", dist.Uniform()), numpyro.sample("theta", dist.Exponential())
+        return jaxlm.PerContext(*drawn, group=2 - 2 * contexts.depth)
+
+    model = jaxlm.HPYLM(2, ngrams=True, vocab_size=10)
+    model.fit(BIGRAMS, sweeps=3300, burn_in=300, samples=3000, prior=grouped).save(tmp_path / "model")
+    draws, discount = each_sample(model, WORDS[:6], CONTEXTS[:6]), model.hyperparameters.discount
+    assert_means(draws, [0.34111, 0.64865, 0.00128, 0.91205, 0.05735, 0.00383])
+    assert_means(discount, [0.2927, 0.5, 0.3317])
+    np.testing.assert_allclose(model.draws()["discount"][0], discount[:, [2, 0]])
+    assert list(map(jaxlm.load(tmp_path / "model").prob, WORDS[:6], CONTEXTS)) == pytest.approx(
+        draws.mean(axis=0)
+    )
+    assert model.path_counts(["い"], [["あ"]]).group.tolist() == [[2, 2]]
+
+
+@pytest.mark.parametrize(
+    ("group", "settings", "cause"),
+    [
+        ([0, 2], {}, "from 0 to 1"),
+        ([0.0, 1.0], {}, "integer"),
+        ([0], {}, "each context"),
+        ([0, 1], {"discount": 0.5}, "by depth"),
+    ],
+)
+def test_bad_groups_are_refused(group, settings, cause):
+    with pytest.raises(jaxlm.InputError, match=cause):
+        jaxlm.HPYLM(2, ngrams=True, **settings).fit(
+            [["a", "b"]], prior=lambda _: jaxlm.PerContext(np.full(2, 0.5), 1.0, np.array(group))
+        )

@@ -3,8 +3,11 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -25,8 +28,10 @@ from fixed_seatings import (
 from jaxlm.errors import InputError
 from jaxlm.files.flat import flatten
 from jaxlm.maths.chains import sample_hyperparameters
+from jaxlm.maths.hierarchical import Hierarchical
 from jaxlm.maths.nuts import ADAPTING_TRANSITIONS, Nuts
 from jaxlm.maths.priors import Contexts, PerContext, context_groups, default_prior, hierarchical_prior
+from jaxlm.maths.repeated import over_repeated
 
 STATISTICS = statistics_of(SMALL)
 CONTEXTS = Contexts(
@@ -36,6 +41,14 @@ CONTEXTS = Contexts(
     words=np.array([[-1], [3], [4]]),
     occurrences=np.array([30, 20, 10]),
     vocabulary=["<s>", "</s>", "<unk>", "a", "b"],
+)
+
+WITH_A_SINGLETON = replace(
+    CONTEXTS,
+    depth=np.array([0, 1, 1, 1]),
+    parent=np.zeros(4, int),
+    words=np.array([[-1], [2], [3], [4]]),
+    occurrences=np.array([31, 1, 20, 10]),
 )
 
 
@@ -85,18 +98,55 @@ def test_many_chains_give_the_exact_posterior_of_a_prior_shared_across_depths():
     assert_posterior(trace, [SMALL[0] + SMALL[1]], log_prior=lambda d, theta: -(theta**2) / 18)
 
 
-def test_the_hierarchical_prior_matches_importance_sampling():
-    seating = [[SMALL[0][0]], [[12, 8]], [[1] * 8 + [2]]]
-    trace = run(Nuts(2, hierarchical_prior, CONTEXTS), statistics_of(seating), 2000)
-    assert trace["site/discount_offset"].shape == (2000, 3)
+@pytest.mark.parametrize(
+    "sampler_for", [partial(Nuts, 2, hierarchical_prior), Hierarchical], ids=["nuts", "own"]
+)
+def test_the_hierarchical_prior_matches_importance_sampling(sampler_for):
+    """The second context occurs once, so it is left out of the chain and drawn after each step."""
+    seating, contexts = [[SMALL[0][0]], [[1]], [[12, 8]], [[1] * 8 + [2]]], WITH_A_SINGLETON
+    trace = run(over_repeated(hierarchical_prior, contexts, sampler_for), statistics_of(seating), 4000)
+    assert (trace["discount"].shape, trace["site/discount_offset"].shape) == ((4000, 4), (4000, 3))
 
     rng, count = np.random.default_rng(0), 400_000  # enough that its own error is a small part of the chain's
-    offsets = np.abs(rng.normal(0, 0.5, (2, 1, count))) * rng.normal(size=(2, 3, count))
-    d = expit(logit(rng.random((2, count)))[CONTEXTS.depth] + offsets[0])
-    theta = rng.exponential(size=(2, count))[CONTEXTS.depth] * np.exp(offsets[1])
+    spreads = np.abs(rng.normal(0, 0.5, (2, 1, count)))
+    offsets = spreads * rng.normal(size=(2, 4, count))
+    d = expit(logit(rng.random((2, count)))[contexts.depth] + offsets[0])
+    theta = rng.exponential(size=(2, count))[contexts.depth] * np.exp(offsets[1])
     weight = np.exp(sum(direct_log_likelihood(*group) for group in zip(seating, d, theta, strict=True)))
     expected = moments(d, np.log(theta)) @ weight / weight.sum()
     assert_chain_mean(moments(trace["discount"].T, np.log(trace["strength"].T)), expected)
+    drawn = np.array([trace[f"site/{name}_spread"] for name in ("discount", "strength")])
+    assert_chain_mean(drawn, spreads[:, 0] @ weight / weight.sum())
+    apart = np.diff(logit(trace["discount"][:, 1:3]))[:, 0] ** 2
+    assert_chain_mean(apart, (offsets[0, 1] - offsets[0, 2]) ** 2 @ weight / weight.sum())
+
+
+def centred_covariate(contexts):
+    size = np.log(contexts.occurrences)
+    return PerContext(0.5, jnp.exp(numpyro.sample("slope", dist.Normal()) * (size - size.mean())))
+
+
+def random_walk(contexts):
+    return PerContext(0.5, jnp.exp(numpyro.sample("walk", dist.GaussianRandomWalk(1.0, len(contexts)))))
+
+
+def own_covariates(contexts):
+    return PerContext(0.5, numpyro.sample("theta", dist.Exponential(np.array([1.0, 2.0, 3.0, 4.0]))))
+
+
+@pytest.mark.parametrize("prior", [centred_covariate, random_walk, own_covariates])
+def test_a_prior_that_needs_every_context_gets_them_all(prior):
+    assert over_repeated(prior, WITH_A_SINGLETON, len) == 4
+    assert over_repeated(covariate_prior, WITH_A_SINGLETON, len).inner == 3
+
+
+def test_many_groups_take_their_mass_matrix_from_the_curvature():
+    groups = 12
+    contexts = Contexts.root_only(groups)
+    seating = [SMALL[number % 2] for number in range(groups)]
+    sampler = Nuts(groups, default_prior, contexts)
+    assert sampler.kernel().by_curvature
+    assert_posterior(run(sampler, statistics_of(seating), 2000), seating)
 
 
 def covariate_prior(contexts):
@@ -123,7 +173,7 @@ def test_adaptation_ends_with_burn_in(burn_in):
 
 def test_equal_samplers_share_one_compilation():
     run(Nuts(2), STATISTICS, 2, burn_in=0)
-    advance = Nuts(2).kernel(ADAPTING_TRANSITIONS).advance.for_one
+    advance = Nuts(2).kernel().advance.for_one
     compiled = advance._cache_size()
     run(Nuts(2), statistics_of([[[40, 3]], [[2]]]), 2, burn_in=3)
     assert advance._cache_size() == compiled > 0

@@ -16,10 +16,10 @@ from numpyro.infer import init_to_sample
 from numpyro.infer.util import constrain_fn, potential_energy
 
 from jaxlm.errors import InputError
-from jaxlm.maths.likelihood import Products, log_products
+from jaxlm.maths.likelihood import Products, local_quadratic, log_products
 from jaxlm.maths.numerics.jax_settings import as_key
 from jaxlm.maths.priors import TRACING, Contexts, PerContext, PriorFunction, default_prior, per_group
-from jaxlm.maths.samplers import Fixed, Prior, is_free, with_fixed
+from jaxlm.maths.samplers import Fixed, HyperState, Prior, is_free, with_fixed
 from jaxlm_reference.records import Array, in_range
 
 _VALUES = "jaxlm/values"  # the site that records discount and strength, named so that no prior's clashes
@@ -65,6 +65,26 @@ class Density:
         return np.array(
             [np.median(drawn[kept], axis=0) for drawn, kept in zip(positions, usable, strict=True)]
         )
+
+    def curvature(self, products: Products, state: HyperState, position: Array) -> tuple[Array, Array]:
+        """The eigenvalues of the potential's Hessian at the state, made 1 or more, and its eigenvectors."""
+        hessian = self._hessian(position, np.array(state.values), *local_quadratic(products, *state.values))
+        scales, directions = np.linalg.eigh(np.nan_to_num(hessian))
+        return np.maximum(np.abs(scales), 1.0), directions
+
+    @cached_property
+    def _hessian(self) -> Any:
+        def nearby(position: Any, values: Any, slope: Any, second: Any) -> Any:
+            """The potential with a quadratic for the likelihood, which is far quicker to compile."""
+
+            def model() -> None:
+                change = self._model() - values
+                numpyro.factor("jaxlm/seating", (change * (slope + (second * change).sum(axis=1) / 2)).sum())
+
+            with TRACING:
+                return potential_energy(model, (), {}, self._unflatten(position))
+
+        return jax.jit(jax.hessian(nearby))
 
     def digest(self) -> str:
         """Of what the prior computes at a few fixed points, whatever its name is and whatever it reads."""

@@ -4,9 +4,9 @@ A context's *point* is its logit discount and log strength. Given the *shared* v
 means and the two log spreads, contexts are independent. So one evaluation of the likelihood moves them all.
 
 The shared values cannot move while the points hold still, as so many points pin them down. Nor can they take
-all points along, as the data pin those of frequent contexts. So each point follows by the share of it that the
-prior decides: a partly non-centred form. So many contexts make the shared values' conditional nearly normal,
-and a Newton step proposes them all at once. Both moves are corrected by Metropolis-Hastings.
+all points along, as the data pin those of frequent contexts. So each point follows by the share of it that
+the prior decides: a partly non-centred form. With so many contexts the shared values' conditional is nearly
+normal, and a Newton step proposes them all at once. Metropolis-Hastings corrects both moves.
 """
 
 from collections.abc import Sequence
@@ -146,7 +146,7 @@ def _step(
             ).sum()
 
         def proposal_from(points: _Points, shared: Any) -> tuple[Any, Any, Any]:
-            """The log density, and a normal's mean and precision factor. Squared scores give the curvature."""
+            """The log density, and a normal's mean and precision factor, which is from squared scores."""
             (_, log_held), backward = jax.vjp(placed, *for_each_context(shared))
             by_mean, by_spread = backward((points.slope, 1.0))
             in_depth = depth == np.arange(shared.shape[1] - 1)[:, None]

@@ -18,7 +18,7 @@ from jaxlm.errors import InputError
 from jaxlm.maths.numerics.batches import of_groups
 from jaxlm.maths.numerics.jax_settings import is_traced
 from jaxlm.maths.numerics.rising import log_rising
-from jaxlm_reference.records import Statistics, in_range
+from jaxlm_reference.records import Array, Statistics, in_range
 
 CUSTOMERS, TABLES, SIZES = range(3)  # the fields of Statistics
 
@@ -99,6 +99,26 @@ def log_products(products: Products, discount: Any, strength: Any, xp: ModuleTyp
     valid = in_range(discount, strength)
     terms = log_each_product(products, xp.where(valid, discount, 0.5), xp.where(valid, strength, 1.0), xp)
     return xp.where(valid.all(), terms.sum(), -np.inf)
+
+
+def local_quadratic(products: Products, discount: Array, strength: Array) -> tuple[Array, Array]:
+    """Each group's gradient, (2, groups), and Hessian, (2, 2, groups), in discount and strength."""
+    steps = 1e-3 * np.minimum(discount + strength, [np.minimum(discount, 1 - discount), 1 + np.abs(strength)])
+
+    def at(along_discount: int, along_strength: int) -> Array:
+        moved = discount + along_discount * steps[0], strength + along_strength * steps[1]
+        return np.bincount(products.group, log_each_product(products, *moved, np), len(discount))
+
+    middle, up, down = at(0, 0), np.array([at(1, 0), at(0, 1)]), np.array([at(-1, 0), at(0, -1)])
+    with np.errstate(all="ignore"):  # a value at the edge of its range is fixed, and has no use for either
+        pure, mixed = (
+            (up - 2 * middle + down) / steps**2,
+            (at(1, 1) - up.sum(axis=0) + middle) / steps.prod(axis=0),
+        )
+        slope = (up - down) / (2 * steps)
+    return np.nan_to_num(slope, posinf=0, neginf=0), np.nan_to_num(
+        [[pure[0], mixed], [mixed, pure[1]]], posinf=0, neginf=0
+    )
 
 
 def log_each_product(

@@ -33,6 +33,10 @@ ADAPTING_TRANSITIONS = 300
 _DENSE_UP_TO = 20  # dimensions whose whole covariance so few transitions can estimate
 _LONG_TREES_UP_TO = 1000  # above this dimension a transition stops at 63 gradients rather than 1,023
 
+# Between those two, as with groups of contexts, burn-in takes the mass matrix from the density's curvature.
+# Only the step size is then left to adapt, which takes fewer transitions.
+_STEP_SIZE_TRANSITIONS = 50
+
 
 @dataclass(frozen=True)
 class Nuts:
@@ -56,7 +60,7 @@ class Nuts:
 
     def start(self, statistics: Statistics, seed: int = 0) -> HyperState:
         """The first state, near the middle of the prior. Raises `InputError` if the prior is unusable."""
-        kernel = self.kernel(ADAPTING_TRANSITIONS)
+        kernel = self.kernel()
         with pinned_settings():
             require_groups(statistics, kernel.density.groups)
             state = jax.tree.map(lambda chains: np.array(chains)[0], kernel.begin(seed, 1))
@@ -78,19 +82,23 @@ class Nuts:
         products, nuts = list(map(as_products, seatings)), [cast(NutsState, state.nuts) for state in states]
         capacity, bins = int(nuts[0].capacity), max(len(each.kind) for each in products)
         if bins >= capacity:  # compiling NUTS takes seconds, so there is room for the histograms to grow
-            capacity = capacity_for(bins + bins // 4)
-        count = np.int64(_transitions_due(int(nuts[0].transitions), sweep, burn_in))
+            capacity = capacity_for(bins + bins // 8)
+        kernel, taken = self.kernel(), int(nuts[0].transitions)
+        count = np.int64(_transitions_due(taken, kernel.adapting, sweep, burn_in))
+        if kernel.by_curvature and taken < kernel.adapting and sweep & (sweep + 1) == 0:  # ever less often
+            with pinned_settings():
+                nuts = list(map(kernel.with_mass_matrix, states, products))
         chains = [
             (own._replace(capacity=np.array(capacity)), state.key, work, count)
             for own, state, work in zip(nuts, states, padded(products, capacity), strict=True)
         ]
         with pinned_settings():
-            moved = zip(self.kernel(ADAPTING_TRANSITIONS).advance(chains), seatings, strict=True)
+            moved = zip(kernel.advance(chains), seatings, strict=True)
         return [
             state._replace(log_likelihood=log_likelihood(seating, *state.values)) for state, seating in moved
         ]
 
-    def kernel(self, adapting: int) -> "Kernel":
+    def kernel(self, adapting: int | None = None) -> "Kernel":
         """The compiled functions, which all samplers of one `Prior` share."""
         contexts = self.contexts or Contexts.root_only(self.order)
         prior = self.prior or Prior()
@@ -99,21 +107,36 @@ class Nuts:
 
     def prior_digest(self) -> str:
         with pinned_settings(), on_device():
-            density = self.kernel(ADAPTING_TRANSITIONS).density
+            density = self.kernel().density
             return density.digest() if callable(density.prior) else str(density.prior)
 
 
 class Kernel:
     """NUTS over a `HyperState`. Its methods need `pinned_settings`."""
 
-    def __init__(self, density: Density, adapting: int) -> None:
-        self.density, self._adapting = density, adapting
+    def __init__(self, density: Density, adapting: int | None) -> None:
+        with pinned_settings():
+            self.by_curvature = adapting is None and _DENSE_UP_TO < density.dimension <= _LONG_TREES_UP_TO
+        self.density, self.adapting = (
+            density,
+            _STEP_SIZE_TRANSITIONS if self.by_curvature else ADAPTING_TRANSITIONS,
+        )
+        self.adapting = self.adapting if adapting is None else adapting
         self._begin, self.advance = jax.jit(jax.vmap(self._first_state)), ForChains(self._next_state)
 
     def begin(self, seed: int, chains: int) -> HyperState:
         """New chains, along the first axis of every array."""
         keys = seed_words(seed, 2 * (chains + 1), np.uint32).reshape(-1, 2)
         return self._begin(self.density.first_positions(keys[0], chains), keys[1:])
+
+    def with_mass_matrix(self, state: HyperState, products: Products) -> NutsState:
+        """From the curvature at this state."""
+        nuts = cast(NutsState, state.nuts)
+        scales, directions = self.density.curvature(products, state, nuts.position)
+        inverse, root = np.einsum("ik,jk", directions / scales, directions), directions * np.sqrt(scales)
+        return nuts._replace(
+            adaptation=nuts.adaptation._replace(inverse_mass_matrix=inverse, mass_matrix_sqrt=root)
+        )
 
     def _first_state(self, position: jax.Array, key: jax.Array) -> HyperState:
         return self._as_ours(
@@ -140,10 +163,11 @@ class Kernel:
         initialise, transition = hmc(potential, algo="NUTS")
         state = initialise(
             position,
-            self._adapting,
+            self.adapting,
             step_size=0.1,
-            dense_mass=0 < position.size <= _DENSE_UP_TO,
-            target_accept_prob=0.9,
+            dense_mass=self.by_curvature or 0 < position.size <= _DENSE_UP_TO,
+            adapt_mass_matrix=not self.by_curvature,
+            target_accept_prob=0.8 if self.by_curvature else 0.9,
             max_tree_depth=10 if position.size <= _LONG_TREES_UP_TO else 6,
             trajectory_length=None,
             rng_key=key,
@@ -161,7 +185,7 @@ class Kernel:
 _kernel = lru_cache(maxsize=8)(Kernel)
 
 
-def _transitions_due(taken: int, sweep: int, burn_in: int) -> int:
+def _transitions_due(taken: int, adapting: int, sweep: int, burn_in: int) -> int:
     if sweep < burn_in:
-        return max(ADAPTING_TRANSITIONS * (sweep + 1) // burn_in - taken, 1)
-    return max(ADAPTING_TRANSITIONS - taken, 0) + 1
+        return max(adapting * (sweep + 1) // burn_in - taken, 1)
+    return max(adapting - taken, 0) + 1

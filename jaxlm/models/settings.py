@@ -47,7 +47,7 @@ class Settings:
     def hyper_sampler(
         self, training: Training, contexts: "Contexts | None" = None, each_apart: bool = False
     ) -> HyperSampler:
-        """Gibbs unless NUTS is asked for or needed. `each_apart` says that each context has its own values."""
+        """Gibbs unless NUTS is asked for or needed. With `each_apart`, each context has its own values."""
         require_room_for_jax()
         prior = training.prior
         if training.hyper != "nuts" and not callable(prior):

@@ -9,13 +9,14 @@ import numpy as np
 
 Record = TypeVar("Record", bound=tuple[Any, ...])
 
-_LEAST_CAPACITY, _LARGEST_STEP = 32, 1 << 14
+_LEAST_CAPACITY, _COARSE_UP_TO = 32, 4096
 _FEW_GROUPS = 8
 
 
 def capacity_for(entries: int) -> int:
     """Rounded up, so that similar seatings share compiled code."""
-    step = min(1 << (entries - 1).bit_length(), _LARGEST_STEP)
+    power = 1 << (entries - 1).bit_length()
+    step = power if power <= _COARSE_UP_TO else power // 8
     return max(_LEAST_CAPACITY, -(-entries // step) * step)
 
 
