@@ -2,7 +2,7 @@
 
     python benchmarks/gpu.py DATA
 
-Each figure is the wall time of one call on PTB, in float64, after a first call has compiled it.
+Each figure but the whole fits is the wall time of one call on PTB, in float64, after a first call has compiled it.
 """
 
 import sys
@@ -52,6 +52,12 @@ def measure(data: Path) -> list[tuple[str, str]]:
             elsewhere = seconds_on(device, workload)
             measured += f", {1000 * elsewhere:,.1f} ms on the device: {on_cpu / elsewhere:.1f} times as fast"
         rows.append((what, measured))
+    for kind in ["cpu"] + ["gpu"] * (device != cpu):
+        began = time.perf_counter()
+        jaxlm.HPYLM().fit(data / "ptb" / "train.txt", prior=jaxlm.hierarchical_prior, chains=4, device=kind)
+        rows.append(
+            (f"a whole per-context fit of four chains, device={kind}", f"{time.perf_counter() - began:.0f} s")
+        )
     return rows
 
 

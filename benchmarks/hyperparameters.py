@@ -24,7 +24,7 @@ from jaxlm.maths.nuts import Nuts
 from jaxlm_reference.records import Array, Statistics
 
 ORDER = 3
-WARMUP, DRAWS = 300, 4000
+WARMUP, DRAWS = 300, 1000
 TEXTBOOK_WARMUP, TEXTBOOK_DRAWS = 20, 150
 NAMES = ("discount", "strength")
 
@@ -33,12 +33,13 @@ Draws = dict[str, Array]  # each (draws, ORDER)
 
 def measure(data: Path) -> list[tuple[str, str]]:
     statistics = jaxlm.HPYLM(order=ORDER).fit(data / "ptb" / "train.txt", sweeps=50).statistics()
-    gibbs, nuts = (time_steps(sampler, statistics) for sampler in (Gibbs(ORDER), Nuts(ORDER)))
+    samplers = Gibbs(ORDER), Gibbs(ORDER, slice_strength=False), Nuts(ORDER)
+    gibbs, teh, nuts = (time_steps(sampler, statistics) for sampler in samplers)
     baseline = effective_rate(*time_textbook_nuts(statistics, nuts[0]))
     rows = [("NUTS on a per-restaurant likelihood", f"{baseline:.2f} effective samples/s")]
-    for name, (draws, seconds) in (("Gibbs", gibbs), ("NUTS", nuts)):
+    for name, (draws, seconds) in (("Gibbs", gibbs), ("Teh's step", teh), ("NUTS", nuts)):
         rate = effective_rate(draws, seconds)
-        measured = f"{rate:.0f} effective samples/s, {rate / baseline:.0f} times that"
+        measured = f"{rate:.3g} effective samples/s, {rate / baseline:.3g} times that"
         rows.append((f"{name} on histograms", f"{measured}; {1000 * seconds / DRAWS:.1f} ms a step"))
     return rows
 

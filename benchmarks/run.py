@@ -10,6 +10,7 @@ BENCHMARKS = (
     "context_index",
     "scale",
     "hyperparameters",
+    "convergence",
     "comparison",
     "latent_moves",
     "latent_prediction",
