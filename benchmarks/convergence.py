@@ -99,7 +99,9 @@ def hierarchical(data: Path) -> Rows:
     )
     seconds, diagnosis = time.process_time() - began, model.diagnose()
     ess = min(values.min() for name, values in diagnosis.ess.items() if name != "log_joint")
-    measured = f"{shown(seconds)} of CPU, {diagnosis.verdict}, smallest ESS {ess:.0f}, validation perplexity {model.perplexity(data / 'ptb/valid.txt'):.1f}"
+    perplexity = model.perplexity(data / "ptb/valid.txt")
+    measured = f"{shown(seconds)} of CPU, {diagnosis.verdict}, smallest ESS {ess:.0f}"
+    measured += f"; validation perplexity {perplexity:.1f}"
     return [("PTB, hierarchical_prior, two chains of 1,800 sweeps", measured)]
 
 

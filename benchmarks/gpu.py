@@ -2,7 +2,7 @@
 
     python benchmarks/gpu.py DATA
 
-Each figure but the whole fits is the wall time of one call on PTB, in float64, after a first call has compiled it.
+Each figure is the wall time of one call on PTB, in float64. All but the whole fits are compiled beforehand.
 """
 
 import sys

@@ -242,3 +242,11 @@ def test_bad_settings_for_many_chains_are_refused(settings, cause):
 def test_statistics_with_too_many_groups_are_refused():
     with pytest.raises(InputError, match="2 groups"):
         run(Gibbs(1), STATISTICS, 1)
+
+
+def test_a_value_from_outside_the_prior_comes_back_inside():
+    sampler = Gibbs(2)
+    state = sampler.step(
+        sampler.start()._replace(discount=np.array([0.0, 0.5]), strength=np.array([1.0, -0.2])), STATISTICS
+    )
+    assert (np.array(state.values) > 0).all()

@@ -179,8 +179,9 @@ def test_draws_of_the_measure_have_the_predictive_mean_and_a_wider_spread(plain)
     assert (draws.std(axis=0) > kept.std(axis=0)).all()
 
 
-def test_a_per_context_prior_trains_saves_and_predicts(tmp_path, sentences):
-    model = jaxlm.HPYLM(2).fit(sentences, sweeps=6, prior=jaxlm.hierarchical_prior)
+@pytest.mark.parametrize("hyper", [None, "nuts"])
+def test_a_per_context_prior_trains_saves_and_predicts(tmp_path, sentences, hyper):
+    model = jaxlm.HPYLM(2).fit([*sentences, ["once"]], sweeps=6, prior=jaxlm.hierarchical_prior, hyper=hyper)
     contexts = model.contexts()
     assert model.hyperparameters.discount.shape == (3, len(contexts))
     the = [model.words[word] for word in contexts.words[1:, 0]].index("the") + 1

@@ -19,11 +19,14 @@ from distributed import Client, LocalCluster
 
 import jaxlm
 from conftest import assert_same_model, python
+from jaxlm.checks import ExactPosterior
 from jaxlm.maths.diagnostics import worst_of
 from jaxlm.maths.gibbs import Gibbs
 from jaxlm.training.checkpoint import Checkpoint
-from jaxlm.training.options import Effort
+from jaxlm.training.options import Effort, Schedule, Training
+from jaxlm_reference.records import Hyperparameters
 from jaxlm_reference.support.invariants import check
+from monte_carlo import assert_means
 
 
 def assert_executor_changes_nothing(executor, sentences, plain, latent):
@@ -197,7 +200,7 @@ def test_a_run_until_convergence_stops_at_its_first_success_and_resumes_exactly(
 
 def test_a_run_that_meets_its_cap_says_so(folder):
     result = python("-m", "jaxlm", "train", "train.txt", "-o", "model", "--until-converged", "--sweeps", 40)
-    assert result.stderr.startswith("jaxlm: the run met its cap of 40 sweeps with R-hat"), result.stderr
+    assert result.stderr.startswith("jaxlm: the run met its cap after 40 sweeps, with R-hat"), result.stderr
     assert jaxlm.load("model").trace["discount"].shape == (4, 40, 3)
 
 
@@ -225,4 +228,18 @@ def test_on_a_device_all_chains_step_in_one_call(monkeypatch, sentences, kind):
 def test_asking_for_a_gpu_that_is_not_there(cli):
     assert "--device gpu needs a GPU" in cli(
         "train", "train.txt", "-o", "model", "--device", "gpu", fails=True
+    )
+
+
+def test_short_runs_one_after_another_sample_the_posterior():
+    """Each needs random numbers of its own, or they would repeat one and the same map."""
+    model = jaxlm.HPYLM(1, ngrams=True, vocab_size=4, discount=0.5, strength=1).fit([["a"]] * 6, sweeps=1)
+    tables = [len(model.fit_more(sweeps=1).tables()["a"]) for _ in range(300)]
+    exact = ExactPosterior([((), 0)] * 6, 1, [0.25], Hyperparameters([0.5], [1.0])).tables(0)
+    assert_means(tables, exact @ np.arange(len(exact)))
+
+
+def test_many_samples_do_not_shorten_the_burn_in_of_a_run_until_convergence():
+    assert Training(until_converged=True, samples=100).schedule(Effort(1, 8, 100, 50)) == Schedule(
+        150, 50, 100, 4, 0
     )

@@ -90,10 +90,7 @@ class Gibbs:
             chains = zip(states, self.lay_out(seatings), strict=True)
             with pinned_settings():
                 moved = transition(
-                    [
-                        (state.key, np.array(state.values), work, self.settings, reflect)
-                        for state, work in chains
-                    ]
+                    [(state.key, self._inside(state), work, self.settings, reflect) for state, work in chains]
                 )
             states = [HyperState(values[0], values[1], key, fit) for key, values, fit in moved]
         if free.any() and self.slice_strength:
@@ -102,6 +99,14 @@ class Gibbs:
         return [
             state._replace(log_likelihood=log_likelihood(seating, *state.values)) for state, seating in pairs
         ]
+
+    def _inside(self, state: HyperState) -> Array:
+        """The values. One left at the prior's edge, or beyond it, could never move, and so starts anew."""
+        (_, shift, free), (discount, strength) = self.settings, state.values
+        outside = free & np.array([discount <= 0, strength + shift * discount <= 0])
+        return (
+            np.where(outside, self.start().values, state.values) if outside.any() else np.array(state.values)
+        )
 
     def lay_out(self, seatings: Sequence[Statistics]) -> Sequence[Products | Auxiliary]:
         """Each seating as `transition` takes it."""

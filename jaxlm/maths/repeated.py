@@ -106,12 +106,20 @@ class Repeated:
         return Statistics(*histograms)
 
     def start(self, statistics: Statistics, seed: int) -> HyperState:
-        return self.inner.start(self._renumbered(statistics), seed)
+        return self._completed([self.inner.start(self._renumbered(statistics), seed)])[0]
 
     def step_chains(
         self, states: Sequence[HyperState], seatings: Sequence[Statistics], sweep: int, burn_in: int
     ) -> list[HyperState]:
-        states = self.inner.step_chains(states, list(map(self._renumbered, seatings)), sweep, burn_in)
+        own = [
+            each._replace(discount=each.discount[self.kept], strength=each.strength[self.kept])
+            for each in states
+        ]
+        return self._completed(
+            self.inner.step_chains(own, list(map(self._renumbered, seatings)), sweep, burn_in)
+        )
+
+    def _completed(self, states: list[HyperState]) -> list[HyperState]:
         with pinned_settings():
             values = self._complete([(state.sites, state.key) for state in states])
         return [

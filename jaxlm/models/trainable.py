@@ -199,9 +199,9 @@ class Trainable(ABC):
         require_integer("the number of tokens", self.tokens, 1, MAX_TOKENS)
         self.vocabulary, self.digests = corpus.vocabulary, self.digests + corpus.digests
         usual = self._usual_effort()
-        self.schedule = schedule = training.schedule(
-            usual._replace(chains=self.schedule.chains) if further else usual
-        )
+        usual = usual._replace(chains=self.schedule.chains) if further else usual
+        generation = self.schedule.generation + 1 if further else 0
+        self.schedule = schedule = replace(training.schedule(usual), generation=generation)
         self.prior = None if callable(training.prior) else training.prior or Prior()
         run = self._prepare(corpus.lines, training, further)
         del corpus  # an HPYLM needs only its counts from here on

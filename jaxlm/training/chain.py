@@ -104,7 +104,8 @@ class Chain(ABC, Generic[P, S]):
         self._asleep = None
 
     def _seed(self, purpose: int) -> Array:
-        return new_rng(self.stream, self.number, purpose, self.problem.schedule.seed)
+        schedule = self.problem.schedule
+        return new_rng(self.stream + (schedule.generation << 8), self.number, purpose, schedule.seed)
 
     def _started(
         self, sampler: HyperSampler, first: HyperState, statistics: Statistics, purpose: int

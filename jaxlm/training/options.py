@@ -66,7 +66,8 @@ class Training(NamedTuple):
         if burn_in is None:
             burn_in = sweeps // 2 if self.sweeps else usual.burn_in
             burn_in = min(burn_in, usual.burn_in) if self.until_converged else burn_in
-            burn_in = min(burn_in, max(sweeps - (self.samples or 1), 0))
+            most = self.most_sweeps if self.until_converged else sweeps
+            burn_in = min(burn_in, max(most - (self.samples or 1), 0))
         if self.until_converged:  # the chains share the usual work and samples between them
             chains = self.chains or max(chains, CHAINS_TO_CONVERGE)
             usual = usual._replace(samples=-(-usual.samples // chains))
@@ -101,9 +102,11 @@ class Schedule:
     samples: int
     chains: int
     seed: int
+    generation: int = 0  # how often the model has been trained further, each time on new random numbers
 
     def __post_init__(self) -> None:
         require_integer("`seed`", self.seed, 0)
+        require_integer("the generation", self.generation, 0)
         require_integer("`chains`", self.chains, 1, 4096)
         require_integer("`sweeps`", self.sweeps, 1)
         require_integer("`burn_in`", self.burn_in, 0, self.sweeps - 1)

@@ -93,7 +93,8 @@ class _Run:
                     return
         self.bar.close()
         warnings.warn(
-            f"the run met its cap of {most:,} sweeps with {worst}, short of {TARGET_RHAT} and {TARGET_ESS}",
+            f"the run met its cap after {until:,} sweeps, with {worst}:"
+            f" short of {TARGET_RHAT} and {TARGET_ESS}",
             CapWarning,
             stacklevel=7,
         )

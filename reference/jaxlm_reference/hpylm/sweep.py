@@ -20,7 +20,7 @@ def seat(seating: Seating, customers: Array) -> None:
 
 @kernel
 def gibbs_sweep(seating: Seating, visits: Visits) -> None:
-    """One step for each token. A seating does not say which token sits where, so any one will do."""
+    """One step for each visit. A seating does not say which token sits where, so any one will do."""
     for visit, dish in enumerate(visits.dish):
         prefetch_visits(seating, visits, visit)
         for _ in range(visits.customers[visit]):

@@ -4,10 +4,10 @@ A slice lists every term above a threshold, and a low threshold would admit the 
 threshold under a `floor` we keep only the fact that it is under the floor. A term's conditional is then in
 proportion to min(term, floor), times its weight in the choice.
 
-Next, each term is listed by itself with chance ρ = min(1, term / floor), and the current one always. Given
-that list, any member could have been the current one, and the list is then 1 / ρ times as likely. But
-min(term, floor) / ρ is the floor for all of them. So the choice is by the same weights as after an uncapped
-slice, and the step is still exact.
+Next, each term is listed by itself with chance ρ = min(1, term / floor), and the current one always. Any
+member of that list could have been the current one, and the list's chance is then in proportion to its 1 / ρ.
+But min(term, floor) / ρ is the floor for all of them. So the choice has the same weights as without the cap,
+and the step is still exact.
 
 All terms sum to at most 2, so at most 2 / floor + 1 are listed on average.
 """

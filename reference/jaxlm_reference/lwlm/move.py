@@ -3,12 +3,14 @@
 A latent word k emits its observed word, and takes part in up to `order` latent n-grams: its own, and those of
 the words after it. Each is one customer. With these customers removed, call
 
+    emission(k)    p(observed word | k)
     product(k)     the n-grams' predictive probabilities multiplied, all read from that one seating
-    sequential(k)  the same, with each read after the customers before it have sat down again
+    sequential(k)  the same, with each read after the customers before it have sat down, and so
+                   dependent on the seats that they took
 
-The true conditional goes with sequential(k) · emission(k), as the n-grams share restaurants. But that depends
-on where each customer sat, so only product(k) · emission(k) can be compared over many words. It is therefore
-a proposal, which a Metropolis-Hastings step corrects.
+The true conditional goes with sequential(k) · emission(k), as the n-grams share restaurants. But only
+product(k) · emission(k) can be compared over many words without seating each. It is therefore a proposal,
+which a Metropolis-Hastings step corrects.
 """
 
 from jaxlm_reference.lwlm.buckets import refile_changes
@@ -38,7 +40,7 @@ EVERY_WORD = 0.0  # as a floor: no slice, and the whole vocabulary is weighed
 
 @inline
 def resample_word(state: State, position: int, floor: float, scratch: Scratch) -> None:
-    """The four steps. `scratch.candidates[0]` is the old word."""
+    """The four steps. `scratch.candidates[0]` is the old word, and choosing it changes nothing."""
     span = open_window(state, position, scratch)
     begin(state.transitions.seating)
     begin(state.emissions.seating)
@@ -146,7 +148,8 @@ def _weigh_candidate(
         return 0.0
     first, ngram = predict(seating, context_before(state, position), latent)
     product, offset = first, 1
-    # Once the longest n-gram that has customers no longer reaches back to k, k makes no more difference.
+    # `ngram` is the longest with customers that ends at the last word. Once it no longer reaches back to k,
+    # k makes no more difference.
     while offset < span and _length(seating, ngram) >= offset:
         probability, ngram = predict(seating, _as_context(seating, ngram), scratch.window[offset])
         product *= probability

@@ -2,7 +2,7 @@
 
 It slices on the factor
 
-    sliced(k) = p(k | context) + the share of the observed word's other tokens that k emits
+    sliced(k) = p(k | context) + the share of the observed word's other tokens whose latent word is k
 
 which is large for a word that fits either the context or the observed word. It is a sum of *terms*: the
 share, one for each restaurant on the context's path (see `seating.py`), and one for the base measure.
@@ -67,7 +67,8 @@ def list_candidates(state: State, position: int, cut: Slice, words: Array) -> in
     for entry in range(1, emitters):
         words[entry] = emissions.seating.lookup.grams[words[entry]].prefix - unigram(0)
 
-    # The restaurants' terms: words that follow the context. None can exceed what reaches its restaurant.
+    # The restaurants' terms: words after the context. None can exceed what reaches its restaurant, but
+    # under the floor any term may be listed.
     grams, context, reach = transitions.seating.lookup.grams, context_before(state, position), 1.0
     while cut.threshold < max(cut.floor, reach):
         scale, backoff, discount = restaurant_weights(transitions.seating, context)

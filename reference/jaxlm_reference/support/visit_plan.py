@@ -60,7 +60,7 @@ def _pass_up(grams: Array, occurrences: Array, customers: Array) -> None:
 
 
 def plan_sweep(grams: Array, customers: Array, redrawn: int = 0) -> Visits:
-    """One reseating for each token.
+    """One reseating for each token, with two short cuts.
 
     The only customer of a dish must close its table and open it again, which just reseats a customer of the
     parent. So that visit goes straight to the parent. A root dish that cannot have more than `redrawn`
