@@ -17,11 +17,13 @@ from jaxlm.checks.exact import sentence_events
 from jaxlm.maths.diagnostics import diagnose
 from jaxlm_reference import hpylm
 from jaxlm_reference.hpylm import new_rng
+from jaxlm_reference.hpylm.merge_split import merge_and_split
 from jaxlm_reference.hpylm.root import LARGEST_DISH
 from jaxlm_reference.records import Hyperparameters, lines_of
 from jaxlm_reference.seating import empty_seating, predict
 from jaxlm_reference.snapshot.samples import snapshot_of_seating
 from jaxlm_reference.snapshot.scoring import probability
+from jaxlm_reference.summary import sizes_by_depth, tables_in
 from jaxlm_reference.support.index import find_all
 from jaxlm_reference.support.invariants import check, table_sizes
 from jaxlm_reference.support.shared_tables import restore_tables
@@ -340,3 +342,25 @@ def test_bad_groups_are_refused(group, settings, cause):
         jaxlm.HPYLM(2, ngrams=True, **settings).fit(
             [["a", "b"]], prior=lambda _: jaxlm.PerContext(np.full(2, 0.5), 1.0, np.array(group))
         )
+
+
+@pytest.mark.parametrize(
+    "values", [((0.4, 0.3), (2.0, 4.0)), ((0.0, 0.0), (5.0, 3.0)), ((0.8, 0.7), (-0.5, 1.0))]
+)
+def test_merging_and_splitting_alone_sample_the_exact_seating(values):
+    events, hyper, d = (
+        [((3,), 3)] * 7 + [((3,), 4)] * 4 + [((4,), 3)] * 2,
+        Hyperparameters(*values),
+        values[0][1],
+    )
+    lines = lines_of(np.array([(*context, word) for context, word in events]).ravel(), np.full(13, 2))
+    text, _ = hpylm.index_text(lines, np.arange(26) % 2 == 1, np.full(6, 0.25), 2)
+    seating, tables, halved = hpylm.start(text, hyper, new_rng(0)), [], []
+    for _ in range(10_000):
+        merge_and_split(seating, np.arange(len(text.customers), dtype=np.uint32), 1)
+        tables.append([row[2] for row in sizes_by_depth(seating)])
+        halved += [sizes == [2, 2] for sizes in [tables_in(seating, [3])[4]] if len(sizes) == 2]
+    for depth, drawn in enumerate(np.transpose(tables)):
+        assert_frequencies(drawn, ExactPosterior(events, 2, [0.25] * 5, hyper).tables(depth))
+    assert_means(halved, 3 * (1 - d) / (3 * (1 - d) + 4 * (2 - d)))
+    assert check(seating).sum() == 13

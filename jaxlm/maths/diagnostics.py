@@ -34,7 +34,7 @@ def diagnose(trace: Trace) -> Diagnosis:
     """Judge a trace that holds no burn-in. One chain is compared with itself, which is weaker evidence."""
     arrays = {name: values.astype(float) for name, values in _checked(trace).items() if name != "diverged"}
     measured = {name: _rhat_ess_and_mcse(values) for name, values in arrays.items()}
-    # The log joint follows the sizes of a few huge tables, which move slowly and hardly touch the rest.
+    # No one reports the log joint, so it counts only where nothing else varies.
     reported = [name for name in arrays if name not in _UNREPORTED and _varies(arrays[name]).any()] or arrays
     verdicts = {_verdict(arrays[name], *measured[name][:2]) for name in reported} or {TOO_SHORT}
     diverged = np.asarray(trace.get("diverged", ()), bool)

@@ -152,7 +152,8 @@ class Vocabulary:
             if not self.chars and context:
                 raise InputError(f"a context is a list of words, not a string: pass {context.split()!r}")
             context = self.split_context(context)
-        ids = list(map(self.id_of, context))
+        known = self.ids
+        ids = [known[word] if type(word) is str and word in known else self.id_of(word) for word in context]
         while END in ids or START in ids[1:]:
             if ids[:2] != [START, START]:
                 raise InputError("a context may begin with <s>, and holds no other sentence boundary")

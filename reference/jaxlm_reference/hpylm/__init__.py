@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlm_reference.hpylm.evidence import arrival_order, movable, sequential_weights, sweep_leaving_out
+from jaxlm_reference.hpylm.merge_split import LARGE_DISH, merge_and_split
 from jaxlm_reference.hpylm.root import LARGEST_DISH, redraw_root
 from jaxlm_reference.hpylm.sweep import gibbs_sweep, seat
 from jaxlm_reference.records import Array, ContextList, Hyperparameters, Lines
@@ -17,6 +18,7 @@ from jaxlm_reference.snapshot.counts import Counts, Rows, blank_counts, rows_for
 from jaxlm_reference.snapshot.samples import BY_DEPTH, Snapshot, customers_of, groups_of, snapshot_of
 from jaxlm_reference.support.index import Trie, index_of, only_root
 from jaxlm_reference.support.invariants import check_index
+from jaxlm_reference.support.jit import Id
 from jaxlm_reference.support.level_order import depths, index_lines, trie_of
 from jaxlm_reference.support.rng import new_rng
 from jaxlm_reference.support.shared_tables import renumbered, restore_tables, shared_tables
@@ -51,6 +53,7 @@ class IndexedText(NamedTuple):
     base: Array  # (words + 1,) float64, as in Snapshot
     customers: Array  # (nodes,) int32: the text's tokens at each dish
     visits: Visits
+    large_dishes: Array  # those that can have over LARGE_DISH customers
     dish_rows: Rows  # how kept samples store their counts
     restaurant_rows: Rows
     group: Array = BY_DEPTH  # as in Snapshot
@@ -98,7 +101,8 @@ def index_text(
         customers += inherited.customers
     trie, occurrences = trie_of(index_of(grams), order), occurrences_of(grams, customers)
     rows = rows_for(occurrences), rows_for(context_occurrences(trie, occurrences))
-    return IndexedText(trie, base, customers, _visits(grams, customers), *rows), inherited
+    large = np.flatnonzero(occurrences > LARGE_DISH).astype(Id)
+    return IndexedText(trie, base, customers, _visits(grams, customers), large, *rows), inherited
 
 
 def _visits(grams: Array, customers: Array) -> Visits:
@@ -142,8 +146,9 @@ def start(
 
 
 def step(text: IndexedText, seating: Seating) -> None:
-    """One Gibbs sweep of the seating, in place, which ends with the root's tables as a block."""
+    """One Gibbs sweep of the seating, in place, and then two moves of whole tables."""
     gibbs_sweep(seating, text.visits)
+    merge_and_split(seating, text.large_dishes, LARGE_DISH)
     redraw_root(seating)
 
 

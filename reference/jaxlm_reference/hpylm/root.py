@@ -27,9 +27,7 @@ from jaxlm_reference.support.jit import Id, as_int64, kernel
 from jaxlm_reference.support.rng import uniform
 from jaxlm_reference.support.size_bins import replace_bins
 
-LARGEST_DISH = (
-    256  # the sums cost its square. Larger dishes have few of the tables, and the sweep visits them
-)
+LARGEST_DISH = 256  # the sums cost its square. Larger dishes have few of the tables, and other moves
 _WINDOW = 20  # of the slice, in the least standard deviations that log r can have
 
 

@@ -80,8 +80,24 @@ def resize_table(bins: Array, dish: Any, table: Table, change: int) -> None:
         return
     elif seats > 1:
         insert_bin(bins, dish, table.previous if change > 0 else table.bin, seats, 1)
+    take_table(bins, dish, table)
+
+
+@inline
+def take_table(bins: Array, dish: Any, table: Table) -> None:
+    """Take a whole table out of the bins. The dish's counts are the caller's to change."""
     if table.bin != NO_BIN:
         _leave_bin(bins, dish, table)
+
+
+@inline
+def put_table(bins: Array, dish: Any, seats: int) -> None:
+    """The inverse of `take_table`."""
+    place = find_table(bins, dish, seats)
+    if bins[place.bin].seats == seats:
+        bins[place.bin].tables += 1
+    elif seats > 1:
+        insert_bin(bins, dish, place.previous, seats, 1)
 
 
 @inline
