@@ -120,4 +120,4 @@ class OwnSampler(Sampler):
 if __name__ == "__main__":
     report = validate(OwnSampler())
     print(report)
-    sys.exit(report.failed)
+    sys.exit(not report.passed)

@@ -1,50 +1,37 @@
 """Serves a planted sampler over the line protocol: line_program.py CLASS [REQUEST IT LACKS]..."""
 
+import itertools
+import runpy
 import sys
 
 import planted
+from jaxlm.checks import LatentSampler, Sampler
+from jaxlm_reference.records import END
 
-sampler, lacking = getattr(planted, sys.argv[1])(), sys.argv[2:]
-
-
-def events(words):
-    return [
-        (tuple(words[i : i + sampler.order - 1]), words[i + sampler.order - 1])
-        for i in range(0, len(words), sampler.order)
-    ]
+example = runpy.run_path(str(planted.EXAMPLES / "line_program.py"))
 
 
-def answer(request, numbers):
-    match request:
-        case _ if request in lacking:
-            return ["unsupported"]
-        case "describe":
-            return [
-                sampler.order,
-                sampler.vocabulary,
-                "prior",
-                *sampler.prior.discount,
-                *sampler.prior.strength,
-            ]
-        case "sweep":
-            return [f"{value:g}" for values in sampler.sweep() for value in values]
-        case "seating":
-            dishes = sampler.seating().items()
-            return [
-                field for (context, word), pair in dishes for field in (len(context), *context, word, *pair)
-            ]
-        case "prob":
-            return [f"{sampler.prob(*events(numbers)[0]):g}"]
-        case "start":
-            sampler.start(events(numbers[1:]), numbers[0])
-        case "clear":
-            sampler.clear()
-        case "add":
-            sampler.add(*events(numbers)[0])
-    return ["ok"]
+class SentenceServer(example["Server"]):
+    def describe(self):
+        return ["sentences", self.sampler.order, self.sampler.unseen, "padded", "prior", 1, 1, 1, 1]
+
+    def start(self, seed, *words):
+        runs = itertools.groupby(words, END.__eq__)
+        self.sampler.start([list(run) for is_end, run in runs if not is_end], seed)
 
 
-for line in sys.stdin:
-    request, *numbers = line.split()
-    sys.stdout.write(" ".join(map(str, answer(request, [int(number) for number in numbers]))) + "\n")
-    sys.stdout.flush()
+class LatentServer(SentenceServer):
+    def describe(self):
+        order, discount, strength, base, *emission, emission_base = self.sampler.model
+        held = ["fixed", *discount, *strength, "fixed", *emission]
+        return ["latent", order, len(base), *held, *base, *emission_base]
+
+    def sweep(self):
+        return self.sampler.sweep()
+
+
+sampler = getattr(planted, sys.argv[1])()
+kind = LatentServer if isinstance(sampler, LatentSampler) else SentenceServer
+server = example["Server"](sampler) if isinstance(sampler, Sampler) else kind(sampler)
+vars(server).update(dict.fromkeys(sys.argv[2:]))
+example["serve"](server)

@@ -5,25 +5,34 @@ how often each mistake is caught.
 """
 
 import inspect
+import re
 import runpy
 
 import numpy as np
 import pytest
-from scipy import signal, stats
 
 import planted
 from jaxlm.checks import Hyperparameters, Prior, causes, validate, validate_ours
-from jaxlm.checks.comparison import Quantity, compare
+from jaxlm.checks.ours import OurLWLM
 from jaxlm.errors import InputError
 
+TABLES, SLICE = {causes.ROOT_TABLES, causes.TABLES}, {causes.LOCATION, causes.SPREAD, causes.CORRELATION}
 CAUSES = {
     planted.Accumulating: {causes.AGEING},
-    planted.RootFeedsItself: {causes.ROOT_TABLES},
-    planted.SkipsOneTable: {causes.LOCATION},
+    planted.RootFeedsItself: TABLES,
+    planted.SkipsOneTable: {causes.LOCATION, causes.SPREAD},
     planted.DrawsYTwice: {causes.CORRELATION},
-    planted.StaleSlice: {causes.LOCATION, causes.SPREAD},
-    planted.UncorrectedBlock: {causes.ROOT_TABLES, causes.TABLES},
+    planted.StaleSlice: SLICE,
+    planted.UncorrectedBlock: TABLES,
+    planted.RandomPairs: TABLES,
+    planted.AdaptsItsWidth: SLICE,
+    planted.RateAsScale: {causes.SCALE},
+    planted.PriorOnTheSum: {causes.SHIFTED},
+    planted.BaseLacksTheEnd: {causes.SMALL_BASE},
+    planted.SentenceBlock: TABLES,
+    planted.SeldomAndStale: SLICE,
     planted.CopiesItself: {causes.LATENT},
+    planted.UncorrectedTagger: {causes.LATENT},
 }
 
 
@@ -41,9 +50,8 @@ def variant(parent=planted.OwnSampler, **attributes):
 
 def test_our_samplers_pass():
     reports = validate_ours()
-    assert [verdicts(report) for report in reports] == [["pass"] * 4] * 2 + [["pass"] * 2], "\n".join(
-        map(str, reports)
-    )
+    assert [verdicts(report) for report in reports] == [["pass"] * checks for checks in (4, 3, 1)], reports
+    assert reports[1].results["real size"].bias is not None
 
 
 def test_the_example_passes_every_check(capsys):
@@ -53,17 +61,17 @@ def test_the_example_passes_every_check(capsys):
     assert (stop.value.code, printed.count("  pass  ")) == (0, 4), printed
 
 
-@pytest.mark.parametrize("sampler", [planted.Slice, planted.Copying])
+@pytest.mark.parametrize("sampler", [planted.Slice, planted.OwnSentences, planted.Copying, planted.Tagger])
 def test_the_samplers_that_mistakes_are_planted_in_pass(sampler):
-    assert only("exact posterior", sampler()).verdict == "pass"
+    result = only("exact posterior", variant(sampler, first_look=3000))
+    assert result.verdict == "pass" and f"rules out a bias of {result.bias:.2f}" in result.detail
 
 
-@pytest.mark.parametrize("sampler", planted.MISTAKES)
+@pytest.mark.parametrize("sampler", CAUSES)
 def test_each_mistake_is_caught_and_named(sampler):
-    report = validate(sampler(), only="exact posterior")
-    assert report.failed
-    assert report.results["exact posterior"].cause in CAUSES[sampler]
-    assert "fail          exact posterior         z = " in str(report)
+    report = validate(sampler(), only="exact")
+    assert report.failed and not report.passed and "fail          exact posterior" in str(report)
+    assert any(cause in report.results["exact posterior"].cause for cause in CAUSES[sampler])
 
 
 @pytest.mark.parametrize("sampler", [planted.RootFeedsItself, planted.SkipsOneTable])
@@ -71,21 +79,38 @@ def test_the_joint_test_catches_faults_in_seating_and_in_hyperparameters(sampler
     assert only("joint distribution", sampler()).verdict == "fail"
 
 
-def test_calibration_catches_a_sampler_that_ignores_the_corpus():
-    blind = variant(conditional=lambda self, depth: (1, 1, 1, 1))
-    result = validate(blind, only="calibration", deep=True).results["calibration"]
+def test_the_joint_test_catches_a_sampler_that_ignores_the_corpus():
+    result = only("joint distribution", variant(conditional=lambda self, depth: (1, 1, 1, 1)))
     assert (result.verdict, result.cause) == ("fail", causes.RESPONSE)
 
 
-def test_calibration_catches_another_prior():
-    def conditional(self, depth):
-        return np.add(planted.OwnSampler.conditional(self, depth), [0, 8, 0, 0])
-
-    assert only("calibration", variant(conditional=conditional)).verdict == "fail"
+def test_latent_words_that_never_move_fail():
+    frozen = variant(planted.Copying, sweep=lambda self: self.latent, first_look=100)
+    assert only("exact posterior", frozen).verdict == "fail"
 
 
-def test_latent_calibration_catches_words_that_never_move():
-    assert only("calibration", variant(planted.Copying, sweep=lambda self: self.latent)).verdict == "fail"
+def test_a_latent_sampler_under_another_prior_fails():
+    result = only("exact posterior", variant(OurLWLM, emission_prior=Prior((1, 3)), first_look=500))
+    assert result.verdict == "fail" and "d[3]" in result.detail
+
+
+def test_sentences_show_boundaries_and_the_base_measure():
+    assert causes.BOUNDARIES in only("predictive cross-check", planted.NeverEnds()).cause
+    assert (
+        causes.BOUNDARIES in only("predictive cross-check", variant(planted.OwnSentences, padded=False)).cause
+    )
+    report = validate(variant(planted.BaseLacksTheEnd, first_look=100))
+    assert report.results["predictive cross-check"].cause == causes.SMALL_BASE
+    assert report.results["real size"].verdict == "skipped"
+
+
+def test_a_16_bit_count_shows_in_the_counts_or_else_beside_our_sampler():
+    def seating(self):
+        return {dish: (c % 2**16, t) for dish, (c, t) in planted.OwnSampler.seating(self).items()}
+
+    results = [only("real size", sampler) for sampler in (variant(seating=seating), planted.SixteenBits())]
+    assert all(result.verdict == "fail" and causes.REAL_SIZE in result.cause for result in results)
+    assert "are due" in results[0].detail and "in the commonest context" in results[1].detail
 
 
 def test_cross_check_catches_a_wrong_formula_and_lost_customers():
@@ -96,7 +121,9 @@ def test_cross_check_catches_a_wrong_formula_and_lost_customers():
         self.unseat((), self.events[0][1])
         self.reseat = lambda: None
 
-    assert only("predictive cross-check", variant(prob=prob)).cause == causes.FORMULA
+    result = only("predictive cross-check", variant(prob=prob))
+    found, expected = re.fullmatch(r"p\(.*\) is (\S+), and its own counts give (\S+)", result.detail).groups()
+    assert result.cause == causes.FORMULA and 0.997 < float(found) / float(expected) < 0.9991
     assert only("predictive cross-check", variant(reseat=reseat)).cause == causes.BOOKKEEPING
 
 
@@ -116,27 +143,20 @@ def test_fixed_hyperparameters_at_other_sizes(order, vocabulary, check):
         return self.discount[depth], self.strength[depth]
 
     sampler = variant(order=order, vocabulary=vocabulary, prior=fixed, start=start, draw_hyperparameters=held)
-    found = [only(name, sampler).verdict for name in (check, "predictive cross-check", "calibration")]
-    assert found == ["pass", "pass", "skipped"]
+    sampler.first_look = 2000
+    assert [only(name, sampler).verdict for name in (check, "predictive cross-check")] == ["pass", "pass"]
 
 
-def test_a_correct_but_very_slow_sampler_is_inconclusive():
-    report = validate(variant(planted.Lazy, moving=0.01))
-    assert verdicts(report) == ["pass", "inconclusive", "inconclusive", "inconclusive"]
-    assert not report.failed
+@pytest.mark.parametrize(("moving", "verdict"), [(0.1, "pass"), (0.003, "inconclusive")])
+def test_a_slow_sampler_is_run_for_longer(moving, verdict):
+    report = validate(variant(planted.Lazy, moving=moving, first_look=300), only="exact posterior")
+    assert (verdicts(report), report.passed, report.failed) == ([verdict], verdict == "pass", False)
 
 
 @pytest.mark.parametrize("strength", [np.nan, -0.6, np.inf])
 def test_impossible_values_fail(strength):
     report = validate(variant(sweep=lambda self: ([0.5, 0.5], [1, strength])))
-    assert [result.cause for result in report.results.values()] == [causes.IMPOSSIBLE] * 4
-
-
-def test_p_values_allow_for_autocorrelation():
-    # These series remember about 19 steps, so a test that took them as independent would reject 65% at 5%.
-    series = signal.lfilter([1], [1, -0.9], np.random.default_rng(0).normal(size=(1000, 3100)))[:, 100:]
-    rejected = sum(compare(Quantity("", "", values), 0.0).p_value < 0.05 for values in series)
-    assert stats.binomtest(rejected, 1000, 0.05).pvalue > 1e-5
+    assert [result.cause for result in report.results.values()] == [causes.IMPOSSIBLE] * 3 + [""]
 
 
 @pytest.mark.parametrize(
@@ -145,7 +165,11 @@ def test_p_values_allow_for_autocorrelation():
         (planted.OwnSampler, {}, "instance, not ABCMeta"),
         (variant(order=0), {}, "order must be"),
         (variant(prior=(1, 1)), {}, "must be a Prior"),
-        (variant(burn_in=-1), {}, "burn_in must be"),
+        (variant(burn_in=-1), {}, "`burn_in` must be"),
+        (variant(first_look=1), {}, "`first_look` must be"),
+        (variant(planted.OwnSentences, unseen=-1), {}, "unseen must be"),
+        (variant(planted.Copying, prior=(1, 1)), {}, "a Prior or None"),
+        (variant(planted.Copying, model=planted.Copying.model._replace(base=np.ones(5))), {}, "sum to 1"),
         (variant(sweep=lambda self: None), {}, "must return 2 discounts"),
         (variant(planted.Copying, sweep=lambda self: [2]), {}, "one latent word for each"),
         (variant(planted.Copying, model=None), {}, "must be a LatentModel"),

@@ -25,17 +25,41 @@ def served(*arguments):
 
 def test_a_correct_program_passes_under_its_own_prior_and_vocabulary():
     with CommandSampler(served("OtherWorld"), timeout=120) as sampler:
+        sampler.first_look = 1000
         for check in ("predictive cross-check", "exact posterior"):
             assert validate(sampler, only=check).results[check].verdict == "pass"
         sampler.clear()
-        sampler.add((7,), 999)
-        assert sampler.seating() == {((7,), 999): (1, 1), ((), 999): (1, 1)}
+        sampler.add((7,), 499)
+        assert sampler.seating() == {((7,), 499): (1, 1), ((), 499): (1, 1)}
 
 
 def test_a_wrong_program_with_no_optional_request_fails():
     with CommandSampler(served("SkipsOneTable", "seating", "prob", "clear", "add"), timeout=120) as sampler:
         found = [result.verdict for result in validate(sampler).results.values()]
-    assert found[:3] == ["skipped", "fail", "skipped"]
+    assert found == ["skipped", "fail", "skipped", "skipped"]
+
+
+@pytest.mark.parametrize(("name", "check"), [("OwnSentences", "predictive"), ("Tagger", "exact")])
+def test_programs_that_take_sentences(name, check):
+    with CommandSampler(served(name), timeout=120) as sampler:
+        sampler.first_look = 1000
+        assert validate(sampler, only=check).passed
+
+
+def test_a_latent_program_may_sample_its_hyperparameters():
+    script = "read _; echo latent 1 4 fixed 0 2 prior 1 2 3 4 0 .2 .4 .4 0 0 .5 .5; read _; echo 0 .3 2 5"
+    with CommandSampler(shell(script)) as sampler:
+        assert (sampler.prior, sampler.emission_prior) == (None, Prior((1, 2), (3, 4)))
+        assert sampler.model.emission_base.tolist() == [0, 0, 0.5, 0.5]
+        assert sampler.hyperparameters().strength.tolist() == [2, 5]
+
+
+def test_a_crash_shows_the_request_and_the_last_lines():
+    script = DESCRIBE + "read _; seq 100 >&2; echo out of luck >&2; exit 3"
+    with pytest.raises(InputError) as error, CommandSampler(shell(script)) as sampler:
+        sampler.start([((4,), 2)], seed=7)
+    assert "status 3 before answering 'start 7 4 2'" in str(error.value)
+    assert str(error.value).endswith("99\n    100\n    out of luck") and "50" not in str(error.value)
 
 
 def test_other_descriptions():
@@ -56,7 +80,8 @@ def test_other_descriptions():
         ("no-such-sampler", "cannot run"),
         ("sh 'unclosed", "cannot run"),
         (shell("exit 0"), "status 0 before answering 'describe'"),
-        (shell(START + "echo first >&2; echo out of luck >&2; exit 3"), "status 3 .* 'sweep': 'out of luck'"),
+        (shell("read _; echo sentences 2 0 both prior 1 1 1 1"), "single|padded"),
+        (shell("read _; echo latent 2 5 prior 1 1 1 1"), "answered 'describe'"),
         (shell(START + "kill -KILL $$"), "signal 9"),
         (shell("exec >&-; sleep 60"), "closed its output"),
         ("cat", "answered 'describe' with 'describe'"),
@@ -64,7 +89,7 @@ def test_other_descriptions():
         (shell("read _; echo 2 5 prior 1 1 0 1"), "positive numbers"),
         (shell("read _; echo 2 1 prior 1 1 1 1"), "vocabulary must be"),
         (shell("read _; echo 1 5 fixed 1.5 1"), "below 1"),
-        (shell(DESCRIBE + "read _; echo unsupported"), "answered 'start'"),
+        (shell(DESCRIBE + "read _; echo unsupported"), "answered 'start "),
         (shell(START + "read _; echo 0.5 0.5 1"), "2 discounts and then 2 strengths"),
         (shell(START + "while read _; do echo 0.5 0.5 1 1; done"), "answered 'seating'"),
         ("cat /dev/zero", "no line end"),
@@ -79,7 +104,7 @@ def test_a_broken_program_gives_one_line(command, message):
 def test_a_program_that_answers_without_reading_cannot_block_us():
     with (
         CommandSampler(shell(DESCRIBE + "yes ok"), timeout=1) as sampler,
-        pytest.raises(InputError, match="did not answer 'start'"),
+        pytest.raises(InputError, match="did not answer 'start 1 0 1"),
     ):
         sampler.start([((0,), 1)] * 500_000, seed=1)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from jaxlm.checks.exact import ExactPosterior, latent_posterior, sentence_events
+from jaxlm.checks.exact import ExactPosterior, enumerate_latent, latent_posterior, sentence_events
 from jaxlm.errors import InputError
 from jaxlm.maths.samplers import Prior
 from jaxlm_reference.records import END, START, Hyperparameters
@@ -97,6 +97,25 @@ def test_latent_posterior_matches_a_walk_through_every_choice(order):
             walked[latent] *= walked_evidence(emitted, [0.4], [0.8], emission_base)
     found = latent_posterior([words[:3], words[3:]], order, discount, strength, base, 0.4, 0.8, emission_base)
     assert found == pytest.approx({latent: mass / walked.total() for latent, mass in walked.items()})
+
+
+def test_sampled_latent_hyperparameters_match_a_mixture_of_fixed_ones():
+    base, emission_base, words = [0, 0.2, 0.5, 0.3], [0, 0, 0.3, 0.7], [2, 3, 2]
+    found = enumerate_latent([words], [(0.3, 1.5), Prior()], base, emission_base)
+    discount, strength = np.polynomial.legendre.leggauss(4), np.polynomial.laguerre.laggauss(40)
+    walked, mean_discount = Counter(), 0.0
+    for latent in itertools.product([2, 3], repeat=3):
+        transitions = walked_evidence(sentence_events([latent], 1), [0.3], [1.5], base)
+        for (x, u), (theta, v) in itertools.product(zip(*discount, strict=True), zip(*strength, strict=True)):
+            mass, d = transitions * u * v, (x + 1) / 2
+            for source in (2, 3):
+                emitted = [((), word) for word, h in zip(words, latent, strict=True) if h == source]
+                mass *= walked_evidence(emitted, [d], [theta], emission_base)
+            walked[latent] += mass
+            mean_discount += d * mass
+    assert found.chances == pytest.approx({latent: mass / walked.total() for latent, mass in walked.items()})
+    nodes = found.hyperparameters[1]
+    assert nodes.weight @ nodes.discount == pytest.approx(mean_discount / walked.total())
 
 
 @pytest.mark.parametrize(

@@ -196,6 +196,13 @@ def test_validate_fails_a_wrong_program(capsys):
     assert "fail" in capsys.readouterr().out
 
 
+def test_validate_has_a_status_for_a_run_that_shows_nothing(capsys):
+    script = "read _; echo 1 5 fixed 0 1; read _; echo ok; read _; echo 0 1; read _; echo unsupported"
+    options = ["--only", "predictive", "--burn-in", "0", "--timeout", "60"]
+    assert run(["validate", "--command", shlex.join(["sh", "-c", script]), *options]) == 3
+    assert "skipped" in capsys.readouterr().out
+
+
 def test_the_demo_shows_both_models(cli):
     shown = cli("demo")
     plain, latent = map(float, re.findall(r"held-out perplexity ([\d.]+)", shown))

@@ -1,11 +1,15 @@
-"""Checks that show a sampler right or wrong: wrap it as a `Sampler`, and call `validate`."""
+"""Checks that show a sampler right or wrong.
+
+For an HPYLM or an LWLM, wrap it as a `Sampler`, a `SentenceSampler` or a `LatentSampler`, and call
+`validate`. For any other model, call `check_exact` or `check_joint`.
+"""
 
 from jaxlm.checks.command import CommandSampler
 from jaxlm.checks.exact import ExactPosterior, latent_posterior
-from jaxlm.checks.ours import validate_ours
-from jaxlm.checks.protocol import LatentModel, LatentSampler, Sampler
+from jaxlm.checks.general import check_exact, check_joint
+from jaxlm.checks.protocol import LatentModel, LatentSampler, Sampler, SentenceSampler
 from jaxlm.checks.report import Report, Result, Verdict
-from jaxlm.checks.suite import validate
+from jaxlm.checks.suite import validate, validate_ours
 from jaxlm.maths.samplers import Prior
 from jaxlm_reference.records import Hyperparameters
 
@@ -19,7 +23,10 @@ __all__ = [
     "Report",
     "Result",
     "Sampler",
+    "SentenceSampler",
     "Verdict",
+    "check_exact",
+    "check_joint",
     "latent_posterior",
     "validate",
     "validate_ours",

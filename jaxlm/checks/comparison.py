@@ -1,23 +1,15 @@
-"""Compare means along a chain with what they should be, allowing for autocorrelation."""
+"""Compare a mean along a chain with what it should be, allowing for autocorrelation."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 from numpyro.diagnostics import effective_sample_size
-from scipy.special import stdtr
+from scipy.special import stdtr, stdtrit
 
-from jaxlm.checks import causes
-from jaxlm.checks.report import Result, Verdict
 from jaxlm_reference.records import Array
 
-# The most often that a correct sampler should fail a whole run. The random checks share this equally.
-FALSE_ALARM_RATE = 0.001
-RANDOM_CHECKS = 3
-CHECK_LEVEL = FALSE_ALARM_RATE / RANDOM_CHECKS
-
-FEWEST_EFFECTIVE_DRAWS = 50
-_ROUNDING = 1e-5  # a program may print only six digits
+_ROUNDING = 1e-5  # relative: a program may print only six digits
 # An autocorrelation time is itself estimated, from a window a few times its length.
 _EFFECTIVE_DRAWS_PER_DEGREE = 4
 
@@ -28,59 +20,76 @@ class Quantity(NamedTuple):
     values: Array  # one for each draw
 
 
+class Moments(NamedTuple):
+    """What a quantity should be."""
+
+    mean: float
+    variance: float = 0.0  # of one draw, or 0 if it is not known
+    error: float = 0.0  # the standard error of a mean that was simulated
+
+
+Truth = Mapping[str, Moments]  # by the name of the quantity
+
+
 class Comparison(NamedTuple):
+    """A t test of one quantity's mean."""
+
     quantity: Quantity
     expected: float
-    z: float
-    p_value: float
+    deviation: float  # the standard deviation of one draw
+    error: float  # the Monte Carlo standard error of the difference
+    degrees: float  # of freedom
     effective_draws: float
+
+    @property
+    def z(self) -> float:
+        error = np.hypot(self.error, _ROUNDING * self.expected) or np.finfo(float).eps
+        return float((self.quantity.values.mean() - self.expected) / error)
+
+    @property
+    def p_value(self) -> float:
+        return float(2 * stdtr(self.degrees, -abs(self.z)))
+
+    @property
+    def varies(self) -> bool:
+        """Whether the quantity is more than a constant, in the truth or in the chain."""
+        return self.deviation > _ROUNDING * abs(self.expected)
+
+    def largest_bias(self, level: float) -> float:
+        """The far end of the confidence interval, in standard deviations. A constant has none."""
+        if not self.varies:
+            return 0.0
+        return float((abs(self.z) - stdtrit(self.degrees, level / 2)) * self.error / self.deviation)
+
+
+def moves(values: Array) -> int:
+    """How often a series changes. One that differs only by rounding never does."""
+    return int(np.count_nonzero(np.diff(values))) if np.ptp(values) > _ROUNDING * abs(values[0]) else 0
 
 
 def effective_draws(values: Array) -> float:
-    """A series that never moves counts in full, so that being stuck at the wrong value is a failure."""
-    if np.ptp(values) <= _ROUNDING * abs(values[0]):
+    """A series that never moves counts in full, so that being stuck at the wrong value can be a failure."""
+    if not moves(values):
         return len(values)
-    estimate = float(effective_sample_size(np.asarray(values, float)[None]))
+    with np.errstate(divide="ignore"):  # a series that alternates has no autocorrelation time
+        estimate = float(effective_sample_size(np.asarray(values, float)[None]))
     return estimate if 0 < estimate < len(values) else len(values)
 
 
-def moments(values: Array, chances: Array) -> tuple[float, float]:
-    """The mean and variance of a discrete distribution."""
-    mean = float(chances @ values)
-    return mean, float(chances @ (values - mean) ** 2)
+def weighted_truth(quantities: Iterable[Quantity], chances: Array) -> dict[str, Moments]:
+    """The moments of quantities that have a value for each state of a discrete distribution."""
+    return {
+        name: Moments(mean := float(chances @ values), float(chances @ (values - mean) ** 2))
+        for name, _, values in quantities
+    }
 
 
-def compare(
-    quantity: Quantity, mean: float, variance: float = 0.0, error: float = 0.0, *, independent: bool = False
-) -> Comparison:
-    """Test against `mean`, which has a standard `error` if it was simulated.
+def compare(quantity: Quantity, truth: Moments) -> Comparison:
+    """The true variance is a floor on the chain's own.
 
-    The true `variance`, where known, is a floor: a skewed quantity whose rare values a chain happened to
-    miss has too low a sample variance just when its mean is furthest off.
+    A skewed quantity whose rare values a chain happened to miss has too low a sample variance just when its
+    mean is furthest off.
     """
-    values = quantity.values
-    draws = len(values) if independent else effective_draws(values)
-    squared_error = max(values.var(ddof=1), variance) / draws + error**2 + _ROUNDING**2
-    z = float((values.mean() - mean) / np.sqrt(squared_error))
-    degrees = draws - 1 if independent else draws / _EFFECTIVE_DRAWS_PER_DEGREE
-    return Comparison(quantity, mean, z, float(2 * stdtr(degrees, -abs(z))), draws)
-
-
-def judge(comparisons: Sequence[Comparison]) -> Result:
-    """One verdict, by Bonferroni's correction. A quantity with too few effective draws cannot fail."""
-    trusted = [each for each in comparisons if each.effective_draws >= FEWEST_EFFECTIVE_DRAWS]
-    slowest = min(comparisons, key=lambda each: each.effective_draws)
-    too_slow = f"{slowest.quantity.name} has only {slowest.effective_draws:.0f} effective draws"
-    if not trusted:
-        return Result(Verdict.INCONCLUSIVE, too_slow, causes.SLOW)
-    trusted.sort(key=lambda each: (each.p_value, -abs(each.z)))
-    worst, p_value = trusted[0], min(1.0, trusted[0].p_value * len(comparisons))
-    if off := [each for each in trusted if each.p_value * len(comparisons) < CHECK_LEVEL]:
-        worst = min(off, key=lambda each: causes.PRECEDENCE.get(each.quantity.cause, 0))
-        name, cause, values = worst.quantity
-        detail = f"z = {worst.z:+.1f} for {name}: {values.mean():.4g}, not {worst.expected:.4g}"
-        return Result(Verdict.FAIL, detail, cause, worst.z, p_value)
-    if len(trusted) < len(comparisons):
-        return Result(Verdict.INCONCLUSIVE, too_slow, causes.SLOW, worst.z, p_value)
-    detail = f"largest |z| of {len(comparisons)} is {abs(worst.z):.1f}"
-    return Result(Verdict.PASS, detail, "", worst.z, p_value)
+    draws, variance = effective_draws(quantity.values), max(quantity.values.var(ddof=1), truth.variance)
+    error = np.sqrt(variance / draws + truth.error**2)
+    return Comparison(quantity, truth.mean, variance**0.5, error, draws / _EFFECTIVE_DRAWS_PER_DEGREE, draws)

@@ -11,7 +11,7 @@ table counts. Nothing here is shared with the sampler or with the likelihood tha
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,8 @@ from jaxlm_reference.records import END, START, Array, Hyperparameters
 
 Context = tuple[int, ...]  # oldest word first
 Event = tuple[Context, int]  # a context and the word that follows it
+Sentences = Sequence[Sequence[int]]  # without their boundaries
+DepthPrior = Prior | tuple[float, float]  # of one depth: a prior, or a fixed discount and strength
 
 MOST_STATES = 200_000
 _TINY = 1e-300
@@ -58,10 +60,11 @@ class _Level(NamedTuple):
     conditional: Array  # (rows, nodes) the posterior over the nodes
 
 
-def sentence_events(sentences: Iterable[Sequence[int]], order: int) -> list[Event]:
-    """The n-grams of sentences that are given without their boundaries."""
-    padded = [(START, *sentence, END) for sentence in sentences]
-    return [(words[max(0, i - order + 1) : i], words[i]) for words in padded for i in range(1, len(words))]
+def sentence_events(sentences: Iterable[Sequence[int]], order: int, padded: bool = False) -> list[Event]:
+    """The n-grams of sentences, each of which begins with one `<s>` or, if `padded`, with `order - 1`."""
+    first = order - 1 if padded else 1
+    lines = [(*[START] * first, *sentence, END) for sentence in sentences]
+    return [(words[max(0, i - order + 1) : i], words[i]) for words in lines for i in range(first, len(words))]
 
 
 def enumerate_seatings(events: Iterable[Event], most: int = MOST_STATES) -> Seatings:
@@ -98,9 +101,18 @@ def _log_rising(most: int, strength: Array, step: Array | float) -> Array:
     return np.concatenate([np.zeros((2, len(strength))), terms.cumsum(axis=0)])
 
 
-def _quadrature(prior: Prior | Hyperparameters, depth: int) -> Nodes:
+def by_depth(prior: Prior | tuple[ArrayLike, ArrayLike], order: int) -> list[DepthPrior]:
+    """One prior for all depths, or fixed discounts and strengths, as each depth's own."""
+    if isinstance(prior, Prior):
+        return [prior] * order
+    discount, strength = (np.broadcast_to(values, order).tolist() for values in prior)
+    return list(zip(discount, strength, strict=True))
+
+
+@lru_cache(maxsize=64)
+def _quadrature(prior: DepthPrior) -> Nodes:
     if not isinstance(prior, Prior):
-        return Nodes(np.array([prior.discount[depth]]), np.array([prior.strength[depth]]), np.ones(1))
+        return Nodes(np.array(prior[:1]), np.array(prior[1:]), np.ones(1))
     # The tanh-sinh rule on the prior's quantiles copes with a density that is infinite at an end.
     steps = np.linspace(-3, 3, 37)
     quantile = expit(np.pi * np.sinh(steps))
@@ -135,15 +147,21 @@ class ExactPosterior:
     """An HPYLM's posterior over table counts and hyperparameters.
 
     `base` is indexed by word id. `prior` is a `Prior`, or `Hyperparameters` to hold them fixed, root first.
+    It may also be a list with an entry for each depth: a `Prior`, or a fixed (discount, strength).
     """
 
     def __init__(
-        self, events: Iterable[Event], order: int, base: ArrayLike, prior: Prior | Hyperparameters
+        self,
+        events: Iterable[Event],
+        order: int,
+        base: ArrayLike,
+        prior: Prior | Hyperparameters | list[DepthPrior],
     ) -> None:
         self.base = np.asarray(base, dtype=np.float64)
         self.seatings = enumerate_seatings(events)
         _check_dishes(self.seatings.dishes, order, self.base)
-        self._levels = [_level(self.seatings, depth, _quadrature(prior, depth)) for depth in range(order)]
+        priors = prior if isinstance(prior, list) else by_depth(prior, order)
+        self._levels = [_level(self.seatings, depth, _quadrature(priors[depth])) for depth in range(order)]
         root = self.seatings.columns(0)
         words = [self.seatings.dishes[column][1] for column in root]
         joint = self.seatings.tables[:, root] @ np.log(self.base[words])
@@ -199,8 +217,52 @@ def _check_dishes(dishes: list[Event], order: int, base: Array) -> None:
             raise InputError(f"word {word} has no base mass")
 
 
+class LatentPosterior(NamedTuple):
+    """An LWLM's posterior, with every seating summed out."""
+
+    chances: dict[tuple[int, ...], float]  # of each sequence of latent words
+    hyperparameters: list[Nodes]  # each depth's, root first, and then the emission's
+
+
+def enumerate_latent(
+    sentences: Sentences, priors: Sequence[DepthPrior], base: ArrayLike, emission_base: ArrayLike
+) -> LatentPosterior:
+    """`priors` are those of each depth, root first, and then the emission's."""
+    words, order = [word for sentence in sentences for word in sentence], len(priors) - 1
+    candidates = [int(word) for word in np.flatnonzero(base) if word not in (START, END)]
+    if len(candidates) ** len(words) > MOST_STATES:
+        raise InputError(f"the corpus has more than {MOST_STATES:,} latent sequences, too many to enumerate")
+    bounds = list(itertools.pairwise(itertools.accumulate(map(len, sentences), initial=0)))
+
+    def summed(exact: ExactPosterior, depths: Iterable[int]) -> tuple[float, list[Array]]:
+        return exact.log_evidence, [exact.hyperparameters(depth).weight for depth in depths]
+
+    @cache
+    def emitted(groups: tuple[tuple[int, ...], ...]) -> tuple[float, list[Array]]:
+        """The emissions are a bigram model, whose root is so strong that it just is the base measure."""
+        events = [((source,), word) for source, group in enumerate(groups) for word in group]
+        return summed(ExactPosterior(events, 2, emission_base, [(0.0, 1e15), priors[-1]]), [1])
+
+    def joint(latent: tuple[int, ...]) -> tuple[float, list[Array]]:
+        events = sentence_events([latent[first:last] for first, last in bounds], order)
+        transitions = summed(ExactPosterior(events, order, base, list(priors[:-1])), range(order))
+        pairs = sorted(zip(latent, words, strict=True))
+        groups = [tuple(word for source, word in pairs if source == wanted) for wanted in set(latent)]
+        emissions = emitted(tuple(sorted(groups)))
+        return transitions[0] + emissions[0], transitions[1] + emissions[1]
+
+    sequences = list(itertools.product(candidates, repeat=len(words)))
+    logs, weights = zip(*map(joint, sequences), strict=True)
+    chances = softmax(logs)
+    nodes = [
+        _quadrature(prior)._replace(weight=chances @ np.array(given))
+        for prior, given in zip(priors, zip(*weights, strict=True), strict=True)
+    ]
+    return LatentPosterior(dict(zip(sequences, chances.tolist(), strict=True)), nodes)
+
+
 def latent_posterior(
-    sentences: Sequence[Sequence[int]],
+    sentences: Sentences,
     order: int,
     discount: ArrayLike,
     strength: ArrayLike,
@@ -214,23 +276,5 @@ def latent_posterior(
     The hyperparameters are fixed, with `discount` and `strength` root first. Both base measures are indexed
     by word id. Every seating of the transitions and of the emissions is summed out.
     """
-    words = [word for sentence in sentences for word in sentence]
-    candidates = [int(word) for word in np.flatnonzero(base) if word not in (START, END)]
-    if len(candidates) ** len(words) > MOST_STATES:
-        raise InputError(f"the corpus has more than {MOST_STATES:,} latent sequences, too many to enumerate")
-    transition = Hyperparameters(np.broadcast_to(discount, order), np.broadcast_to(strength, order))
-    emission = Hyperparameters(np.array([emission_discount]), np.array([emission_strength]))
-    bounds = list(itertools.pairwise(itertools.accumulate(map(len, sentences), initial=0)))
-
-    @cache
-    def log_emitted(emitted: tuple[int, ...]) -> float:
-        return ExactPosterior([((), word) for word in emitted], 1, emission_base, emission).log_evidence
-
-    def log_joint(latent: tuple[int, ...]) -> float:
-        events = sentence_events([latent[first:last] for first, last in bounds], order)
-        pairs = sorted(zip(latent, words, strict=True))
-        emitted = [tuple(word for source, word in pairs if source == wanted) for wanted in set(latent)]
-        return ExactPosterior(events, order, base, transition).log_evidence + sum(map(log_emitted, emitted))
-
-    sequences = list(itertools.product(candidates, repeat=len(words)))
-    return dict(zip(sequences, softmax([log_joint(latent) for latent in sequences]).tolist(), strict=True))
+    priors = [*by_depth((discount, strength), order), (emission_discount, emission_strength)]
+    return enumerate_latent(sentences, priors, base, emission_base).chances

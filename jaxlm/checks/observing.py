@@ -1,28 +1,44 @@
-"""Drive an HPYLM sampler, and name the quantities to watch."""
+"""Drive a sampler, and name the quantities to watch."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxlm.checks import causes
-from jaxlm.checks.comparison import Quantity
-from jaxlm.checks.exact import Context, Event
-from jaxlm.checks.protocol import Sampler, Unsupported
+from jaxlm.checks.comparison import Moments, Quantity, weighted_truth
+from jaxlm.checks.exact import Context, DepthPrior, Event, Nodes, Sentences, by_depth, sentence_events
+from jaxlm.checks.protocol import LatentSampler, Sampler, SentenceSampler, Unsupported
 from jaxlm.checks.report import Violation
+from jaxlm.checks.sequential import Effort
 from jaxlm.errors import InputError
 from jaxlm.maths.samplers import Prior
-from jaxlm_reference.records import Array, Hyperparameters
+from jaxlm_reference.records import Array
 
 _FLOAT32_ERROR = 1e-6
+_AGEING = "the lead of early steps over late ones"
+_SUMMED = "the summed covariance of d and θ"
+
+Hpylm = Sampler | SentenceSampler
 
 
-class Trace(NamedTuple):
-    """Draws from a chain or from the forward model. Each field is (draws, order)."""
+class Corpus(NamedTuple):
+    """A text as one sampler should see it."""
 
-    discount: Array
-    strength: Array
-    tables: Array | None = None  # in all the restaurants of each depth
+    given: Any  # what its `start` takes
+    events: list[Event]
+    base_size: int  # how many words share the base measure
+
+
+def corpus_of(sampler: Hpylm, sentences: Sentences) -> Corpus:
+    """A sampler of events gets the padded n-grams, folded into its vocabulary."""
+    if isinstance(sampler, SentenceSampler):
+        size = len({word for sentence in sentences for word in sentence}) + 1 + sampler.unseen
+        return Corpus(sentences, sentence_events(sentences, sampler.order, sampler.padded), size)
+    folded = [[word % sampler.vocabulary for word in sentence] for sentence in sentences]
+    events = sentence_events(folded, sampler.order, padded=True)
+    return Corpus(events, events, sampler.vocabulary)
 
 
 def context_number(sampler: Sampler, number: int) -> Context:
@@ -30,83 +46,128 @@ def context_number(sampler: Sampler, number: int) -> Context:
     return (number % sampler.vocabulary, *[number % 2] * sampler.order)[: sampler.order - 1]
 
 
-def uniform(sampler: Sampler) -> Array:
-    return np.full(sampler.vocabulary, 1 / sampler.vocabulary)
-
-
-def new_seed(rng: np.random.Generator) -> int:
-    """Small enough for any language's signed integer."""
-    return int(rng.integers(1, 2**31))
-
-
-def warm_up(sampler: Sampler, events: Sequence[Event], rng: np.random.Generator, sweeps: int = 0) -> None:
-    """Start a chain, and discard its burn-in or `sweeps` if that is more."""
-    sampler.start(list(events), new_seed(rng))
-    for _ in range(max(sampler.burn_in, sweeps)):
+def warm_up(sampler: Hpylm | LatentSampler, given: Any, effort: Effort, burn: bool = True) -> None:
+    """Start a chain on a copy of the text, which it may shuffle or pad, and discard its burn-in."""
+    sampler.start([each[:] for each in given], effort.new_seed())
+    for _ in range(sampler.burn_in if burn else 0):
         sampler.sweep()
 
 
-def checked_sweep(sampler: Sampler) -> Hyperparameters:
-    returned = sampler.sweep()
+def checked_values(returned: Any, priors: Sequence[DepthPrior], method: str) -> list[float]:
+    """The discounts and then the strengths that a `method` returned."""
     try:
-        # A copy, since a sampler may return the arrays that it goes on to change.
-        discount, strength = np.array(returned, float).reshape(2, sampler.order)
+        discount, strength = np.array(returned, float).reshape(2, len(priors)).tolist()
     except (TypeError, ValueError):
-        raise InputError(f"sweep must return {sampler.order} discounts and as many strengths") from None
-    # The ends of the ranges pass, because a legal value can round to them.
-    if not all(0 <= d <= 1 and -d <= theta < np.inf for d, theta in zip(discount, strength, strict=True)):
-        raise Violation(f"discounts {discount} with strengths {strength} are out of range")
-    return Hyperparameters(discount, strength)
+        raise InputError(f"{method} must return {len(priors)} discounts and as many strengths") from None
+    for depth, (d, theta, prior) in enumerate(zip(discount, strength, priors, strict=True)):
+        # The ends of the ranges pass, because a legal value can round to them.
+        if not (0 <= d <= 1 and -d <= theta < np.inf):
+            raise Violation(
+                f"d[{depth}] = {d:g} with θ[{depth}] = {theta:g} is out of range", causes.IMPOSSIBLE
+            )
+        if theta < 0 and isinstance(prior, Prior) and not prior.shifted:
+            raise Violation(f"θ[{depth}] = {theta:g} is negative, under a Gamma prior on θ", causes.SHIFTED)
+    return [*discount, *strength]
 
 
-def checked_prob(sampler: Sampler, context: Context, word: int) -> float:
+def checked_prob(sampler: Hpylm, context: Context, word: int) -> float:
     probability = float(sampler.prob(context, word))
     if not 0 <= probability <= 1 + _FLOAT32_ERROR:
-        raise Violation(f"p({word} | {context}) is {probability}")
+        raise Violation(f"p({word} | {context}) is {probability}", causes.IMPOSSIBLE)
     return probability
 
 
-def _count_tables(sampler: Sampler) -> list[int] | None:
-    try:
-        seating = sampler.seating()
-    except Unsupported:
-        return None
-    totals = [0] * sampler.order
-    for (context, _), (_, tables) in seating.items():
-        totals[len(context)] += tables
-    return totals
+class Observer:
+    """Turns each sweep of an HPYLM sampler into a row of numbers. What the sampler cannot say is NaN."""
+
+    def __init__(self, sampler: Hpylm) -> None:
+        self.sampler, self.priors = sampler, by_depth(sampler.prior, sampler.order)
+
+    def sweep(self) -> list[float]:
+        """The discounts and then the strengths."""
+        return checked_values(self.sampler.sweep(), self.priors, "sweep")
+
+    def tables(self) -> list[float]:
+        """In all the restaurants of each depth."""
+        totals = [0.0] * self.sampler.order
+        try:
+            for (context, _), (_, tables) in self.sampler.seating().items():
+                totals[len(context)] += tables
+        except Unsupported:
+            return [np.nan] * len(totals)
+        return totals
+
+    def predictions(self, queries: Sequence[Event]) -> list[float]:
+        with suppress(Unsupported):
+            return [checked_prob(self.sampler, *query) for query in queries]
+        return [np.nan] * len(queries)
 
 
-def record(sampler: Sampler, sweeps: int, before_each: Callable[[], object] = lambda: None) -> Trace:
-    drawn, tables = [], []
-    for _ in range(sweeps):
-        before_each()
-        drawn.append(checked_sweep(sampler))
-        tables.append(_count_tables(sampler))
-    discount, strength = np.array(drawn).transpose(1, 0, 2)
-    return Trace(discount, strength, None if None in tables else np.array(tables))
-
-
-def hyperparameter_quantities(
-    depth: int, quantiles: tuple[Array, Array], centre: Sequence[float] = (0.5, 0.5)
-) -> Iterator[Quantity]:
-    """First and second moments of one depth's prior quantiles, which are bounded whatever the prior."""
-    discount, strength = (quantile - middle for quantile, middle in zip(quantiles, centre, strict=True))
-    for name, quantile, offset in (("d", quantiles[0], discount), ("θ", quantiles[1], strength)):
-        yield Quantity(f"the prior quantile of {name}[{depth}]", causes.LOCATION, quantile)
-        yield Quantity(f"the spread of {name}[{depth}]", causes.SPREAD, offset**2)
-    yield Quantity(f"the covariance of d[{depth}] and θ[{depth}]", causes.CORRELATION, discount * strength)
-
-
-def depth_quantiles(prior: Prior, trace: Trace, depth: int) -> tuple[Array, Array]:
-    return prior.quantiles(trace.discount[..., depth], trace.strength[..., depth])
+def known(quantities: Iterator[Quantity]) -> list[Quantity]:
+    """Those that the sampler could report."""
+    found = [each for each in quantities if not np.isnan(each.values).any()]
+    if not found:
+        raise Unsupported("seating or prob")
+    return found
 
 
 def table_quantity(depth: int, tables: Array) -> Quantity:
-    return Quantity(f"the tables at depth {depth}", causes.tables(depth), tables[:, depth])
+    return Quantity(f"the tables at depth {depth}", causes.tables(depth), tables)
 
 
-def response_quantity(depth: int, quantiles: tuple[Array, Array], variety: Array) -> Quantity:
-    """Hyperparameters times a measure of the corpus. Without it, drawing from the prior alone would pass."""
-    name = f"the response of d[{depth}] and θ[{depth}] to the corpus"
-    return Quantity(name, causes.RESPONSE, (quantiles[0] + quantiles[1] - 1) * variety)
+def prior_quantiles(priors: Sequence[DepthPrior], rows: Array) -> dict[int, Array]:
+    """For each depth that is sampled, (2, draws) values that are bounded whatever the prior.
+
+    The rows begin with the discounts and the strengths.
+    """
+    return {
+        depth: np.array(prior.quantiles(rows[:, depth], rows[:, len(priors) + depth]))
+        for depth, prior in enumerate(priors)
+        if isinstance(prior, Prior)
+    }
+
+
+def moment_quantities(depth: int, quantiles: Array, centre: Array | float = 0.5) -> Iterator[Quantity]:
+    """The first and second moments of one depth's prior quantiles. The covariance comes last."""
+    offsets = (quantiles.T - centre).T
+    for name, quantile, offset in zip("dθ", quantiles, offsets, strict=True):
+        yield Quantity(f"the prior quantile of {name}[{depth}]", causes.LOCATION, quantile)
+        yield Quantity(f"the spread of {name}[{depth}]", causes.SPREAD, offset**2)
+    yield Quantity(f"the covariance of d[{depth}] and θ[{depth}]", causes.CORRELATION, offsets.prod(axis=0))
+
+
+class HyperparameterWatch:
+    """The quantities of sampled hyperparameters, centred on their exact `posterior` at each depth."""
+
+    def __init__(self, priors: Sequence[DepthPrior], posterior: Sequence[Nodes]) -> None:
+        self._priors = priors
+        self._centres = {depth: at @ posterior[depth].weight for depth, at in self._at(posterior).items()}
+
+    def _at(self, posterior: Sequence[Nodes]) -> dict[int, Array]:
+        return {
+            depth: np.array(prior.quantiles(*nodes[:2]))
+            for depth, (prior, nodes) in enumerate(zip(self._priors, posterior, strict=True))
+            if isinstance(prior, Prior)
+        }
+
+    def truth(self, posterior: Sequence[Nodes]) -> dict[str, Moments]:
+        """What `quantities` should be under this posterior."""
+        truth, covariance = dict[str, Moments](), 0.0
+        for depth, quantiles in self._at(posterior).items():
+            quantities = list(moment_quantities(depth, quantiles, self._centres[depth]))
+            truth |= weighted_truth(quantities, posterior[depth].weight)
+            covariance += truth[quantities[-1].name].mean
+        return truth | {_SUMMED: Moments(covariance), _AGEING: Moments(0.0)}
+
+    def quantities(self, rows: Array) -> Iterator[Quantity]:
+        if not (quantiles := prior_quantiles(self._priors, rows)):
+            return
+        each_depth = [list(moment_quantities(k, at, self._centres[k])) for k, at in quantiles.items()]
+        yield from (quantity for moments in each_depth for quantity in moments)
+        # A wrong correlation is faint at any one depth, and leans the same way at all.
+        yield Quantity(_SUMMED, causes.CORRELATION, np.sum([each[-1].values for each in each_depth], axis=0))
+        # A chain that is freezing has too few effective draws for its moments to convict it. But in a
+        # stationary chain, a step is as often longer as shorter than the one half the run later.
+        steps = np.abs(np.diff(np.vstack(list(quantiles.values())))).sum(axis=0)
+        half = len(steps) // 2
+        yield Quantity(_AGEING, causes.AGEING, np.sign(steps[:half] - steps[-half:]))

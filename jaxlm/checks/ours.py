@@ -6,37 +6,27 @@ from functools import cached_property
 
 import numpy as np
 
-from jaxlm.checks.exact import Context, Event
-from jaxlm.checks.protocol import LatentModel, LatentSampler, Sampler
-from jaxlm.checks.report import Report
-from jaxlm.checks.suite import validate
+from jaxlm.checks.exact import Context, Event, Sentences
+from jaxlm.checks.protocol import LatentModel, LatentSampler, Sampler, Seated, SentenceSampler
 from jaxlm.maths.generative import uniform_base
-from jaxlm.maths.gibbs import Gibbs
+from jaxlm.maths.samplers import Prior
 from jaxlm.models.hpylm.chain import HpylmChain, hpylm_chains
-from jaxlm.models.lwlm.chain import LwlmChain, lwlm_chains
+from jaxlm.models.lwlm.chain import lwlm_chains
 from jaxlm.models.settings import Settings
 from jaxlm.text.vocabulary import Vocabulary
 from jaxlm.training.options import Schedule, Training
 from jaxlm_reference import events as by_words
 from jaxlm_reference import hpylm
 from jaxlm_reference.lwlm import latent_words
-from jaxlm_reference.records import END, START, Array, Hyperparameters, Lines, lines_of
+from jaxlm_reference.records import END, START, UNKNOWN, Array, Hyperparameters, Lines, lines_of
 from jaxlm_reference.summary import every_dish
 
 _ENDLESS = 10**9  # sweeps: the checks decide when a chain stops
 _MOST_ADDED = 100  # events between one `clear` and the next
-_FIRST_ID = START + 1  # the checks' word 0; every later id has base mass
+_FIRST_LOOK = 4000  # a call to JAX makes each of our sweeps cost ten times a plain Python sampler's
 
 
-def validate_ours(*, deep: bool = False, seed: int = 0) -> list[Report]:
-    """Check the HPYLM under each hyperparameter method, and the LWLM."""
-    return [
-        validate(sampler, deep=deep, seed=seed)
-        for sampler in (OurHPYLM("gibbs"), OurHPYLM("nuts"), OurLWLM())
-    ]
-
-
-def _lines(lines: Sequence[Sequence[int]]) -> Lines:
+def _lines(lines: Sentences) -> Lines:
     return lines_of(np.concatenate(lines), np.array([len(line) for line in lines]))
 
 
@@ -44,38 +34,63 @@ def _schedule(burn_in: int, seed: int) -> Schedule:
     return Schedule(sweeps=_ENDLESS, burn_in=burn_in, samples=1, chains=1, seed=seed)
 
 
-class OurHPYLM(Sampler):
-    """It takes `add` only after `clear`, as the checks call them."""
+class _OurSeated(Seated):
+    first_look = _FIRST_LOOK
+    _shift = 0  # from the checks' word ids to ours
+    _chain: HpylmChain
 
-    vocabulary = 8
-
-    def __init__(self, hyper: str = "gibbs", order: int = 3) -> None:
+    def __init__(self, hyper: str | None = None, order: int = 3) -> None:
         self.hyper, self.order = hyper, order
 
     @property
     def name(self) -> str:
-        return f"HPYLM of order {self.order}, with {'NUTS' if self.hyper == 'nuts' else 'Gibbs'}"
+        text = "events" if isinstance(self, Sampler) else "sentences"
+        return f"HPYLM of order {self.order} on {text}, with {'NUTS' if self.hyper == 'nuts' else 'Gibbs'}"
+
+    def sweep(self) -> Hyperparameters:
+        self._chain.step()
+        return self._chain.hyper.values
+
+    def seating(self) -> dict[Event, tuple[int, int]]:
+        return {
+            (tuple(word - self._shift for word in gram[:-1]), gram[-1] - self._shift): counts
+            for gram, counts in every_dish(self._chain.seating).items()
+        }
+
+    def prob(self, context: Context, word: int) -> float:
+        return by_words.prob(*self._arguments(context, word))
+
+    def _arguments(self, context: Context, word: int) -> tuple[hpylm.Seating, Array, int, float]:
+        seating, word = self._chain.seating, word + self._shift
+        return seating, np.array(context, np.int32) + self._shift, word, seating.base[word]
+
+    def _new_chain(self, lines: Sentences, ids: int, base_size: int, seed: int) -> HpylmChain:
+        names = [str(number) for number in range(max(ids, UNKNOWN + 1))]
+        words = Vocabulary(names, ngrams=isinstance(self, Sampler), declared_size=base_size)
+        if isinstance(self.prior, Prior):
+            settings, training = Settings(self.order), Training(hyper=self.hyper, prior=self.prior)
+        else:
+            discount, strength = map(tuple, np.atleast_1d(*self.prior))
+            settings, training = Settings(self.order, discount=discount, strength=strength), Training()
+        return hpylm_chains(_lines(lines), words, settings, training, _schedule(self.burn_in, seed))[0]
+
+
+class OurHPYLM(_OurSeated, Sampler):
+    """It takes `add` only after `clear`, as the checks call them."""
+
+    vocabulary = 8
+    _shift = START + 1  # every later id has base mass
+    _MOST_IDS = 10_000  # the checks use no word beyond these, and the rest need only their base mass
 
     def start(self, events: Sequence[Event], seed: int) -> None:
-        self._chain, self._cleared = self._new_chain(events, seed), False
+        self._chain, self._cleared = self._chain_on(events, seed), False
 
     def sweep(self) -> Hyperparameters:
         chain = self._chain
         if self._cleared:
             added = chain.seating.added[: len(self._every_ngram.customers)]
             chain.problem = chain.problem._replace(text=hpylm.with_customers(self._every_ngram, added))
-        chain.step()
-        return chain.hyper.values
-
-    def seating(self) -> dict[Event, tuple[int, int]]:
-        dishes = every_dish(self._chain.seating).items()
-        return {
-            (tuple(word - _FIRST_ID for word in gram[:-1]), gram[-1] - _FIRST_ID): counts
-            for gram, counts in dishes
-        }
-
-    def prob(self, context: Context, word: int) -> float:
-        return by_words.prob(*self._arguments(context, word))
+        return super().sweep()
 
     def clear(self) -> None:
         chain, self._cleared = self._chain, True
@@ -85,44 +100,58 @@ class OurHPYLM(Sampler):
     def add(self, context: Context, word: int) -> None:
         by_words.add(*self._arguments(context, word))
 
-    def _arguments(self, context: Context, word: int) -> tuple[hpylm.Seating, Array, int, float]:
-        seating, word = self._chain.seating, word + _FIRST_ID
-        return seating, np.array(context, np.int32) + _FIRST_ID, word, seating.base[word]
-
     @cached_property
     def _every_ngram(self) -> hpylm.IndexedText:
         """With no tokens. Whatever is added, its index stays in the level order that a sweep needs."""
         grams = itertools.product(range(self.vocabulary), repeat=self.order)
-        text = self._new_chain([(gram[:-1], gram[-1]) for gram in grams], 0).problem.text
+        text = self._chain_on([(gram[:-1], gram[-1]) for gram in grams], 0).problem.text
         return hpylm.with_customers(text, np.zeros_like(text.customers))
 
-    def _new_chain(self, events: Sequence[Event], seed: int) -> HpylmChain:
-        words = Vocabulary([str(number) for number in range(_FIRST_ID + self.vocabulary)], ngrams=True)
-        lines = _lines([[word + _FIRST_ID for word in (*context, last)] for context, last in events])
-        training, schedule = Training(hyper=self.hyper), _schedule(self.burn_in, seed)
-        return hpylm_chains(lines, words, Settings(self.order), training, schedule)[0]
+    def _chain_on(self, events: Sequence[Event], seed: int) -> HpylmChain:
+        lines = [[word + self._shift for word in (*context, last)] for context, last in events]
+        return self._new_chain(
+            lines, self._shift + min(self.vocabulary, self._MOST_IDS), self.vocabulary, seed
+        )
+
+
+class OurSentences(_OurSeated, SentenceSampler):
+    def start(self, sentences: Sentences, seed: int) -> None:
+        opening, last = [START] * (self.order - 1 if self.padded else 1), max(map(max, sentences))
+        lines = [[*opening, *sentence, END] for sentence in sentences]
+        self._chain = self._new_chain(lines, last + 1, last + self.unseen, seed)
+
+
+def our_sampler_like(sampler: Sampler | SentenceSampler) -> OurHPYLM | OurSentences:
+    """Ours, for the model that another sampler declares."""
+    ours = OurHPYLM() if isinstance(sampler, Sampler) else OurSentences()
+    for name in ("order", "prior", "vocabulary", "unseen", "padded"):
+        setattr(ours, name, getattr(sampler, name, None))
+    return ours
 
 
 class OurLWLM(LatentSampler):
-    """The default move, with every hyperparameter held at a value that lets the latent words wander."""
+    """The default move, with every hyperparameter sampled."""
+
+    first_look = _FIRST_LOOK
+    prior = emission_prior = Prior()
 
     def __init__(self, order: int = 3) -> None:
-        discount, strength = np.linspace(0.2, 0.5, order), np.linspace(2.0, 0.5, order)
-        emission_base = np.array([0, 0, 0.3, 0.3, 0.4])
-        self.model = LatentModel(order, discount, strength, uniform_base(5), 0.3, 1.0, emission_base)
+        first, emission_base = Settings(order).first_values(), np.array([0, 0, 0.3, 0.3, 0.4])
+        self.model = LatentModel(order, *first.values, uniform_base(5), 0.0, 1.0, emission_base)
 
     @property
     def name(self) -> str:
         return f"LWLM of order {self.model.order}"
 
-    def start(self, sentences: Sequence[Sequence[int]], seed: int) -> None:
+    def start(self, sentences: Sentences, seed: int) -> None:
         model, text = self.model, _lines([[START, *sentence, END] for sentence in sentences])
-        settings = Settings(model.order, discount=tuple(model.discount), strength=tuple(model.strength))
-        usual = lwlm_chains(text, len(model.base), settings, None, Training(), _schedule(0, seed))[0]
-        held = Gibbs(1, (model.emission_discount,), (model.emission_strength,))
-        problem = usual.problem._replace(emission_base=model.emission_base, emission_sampler=held)
-        self._chain = LwlmChain(problem, 0, usual.state()._replace(emission=held.start()))
+        schedule = _schedule(self.burn_in, seed)
+        self._chain = lwlm_chains(text, len(model.base), Settings(model.order), None, Training(), schedule)[0]
+        self._chain.problem = self._chain.problem._replace(emission_base=model.emission_base)
 
     def sweep(self) -> Array:
         self._chain.step()
         return latent_words(self._chain.latent)[self._chain.latent.observed > END]
+
+    def hyperparameters(self) -> Hyperparameters:
+        return Hyperparameters(*np.hstack([self._chain.hyper.values, self._chain.emission.values]))

@@ -12,13 +12,14 @@ from typing import IO, cast
 
 from jaxlm.errors import InputError
 
-_LONGEST_LINE = 1 << 20
+_LONGEST_LINE = 1 << 26  # room for the seating of a large corpus
 _GRACE = 0.5  # seconds that a program has to exit by itself
+_LAST_LINES, _LAST_BYTES = 8, 2000  # of its standard error, to show when it goes wrong
 
 
 class Program:
     def __init__(self, command: str, timeout: float) -> None:
-        self._timeout, self._unread = timeout, b""
+        self._timeout, self._unread, self._request = timeout, b"", ""
         with ExitStack() as stack:
             # A file, because a pipe that nobody reads would fill and stop a talkative program.
             self._errors = stack.enter_context(tempfile.TemporaryFile())
@@ -33,33 +34,46 @@ class Program:
             self._readable.register(self._output, selectors.EVENT_READ)
             self.close = stack.pop_all().close
 
+    @property
+    def closed(self) -> bool:
+        return self._input.closed
+
     def exchange(self, line: str) -> str:
         """Send a line and return the answer, stripped."""
-        deadline, request = time.monotonic() + self._timeout, line.partition(" ")[0]
-        unsent = line.encode() + b"\n"
+        deadline, self._request = time.monotonic() + self._timeout, line
+        unsent, chunks = line.encode() + b"\n", [self._unread]
         # If the program has gone, reading finds that out, and first gets what it had to say.
         with suppress(BrokenPipeError):
             while unsent:
-                self._wait(self._writable, deadline, request)
+                self._wait(self._writable, deadline)
                 unsent = unsent[os.write(self._input.fileno(), unsent) :]
-        while b"\n" not in self._unread:
-            if len(self._unread) > _LONGEST_LINE:
-                raise InputError(f"the program's answer to {request!r} passed a megabyte with no line end")
-            self._wait(self._readable, deadline, request)
-            if not (more := os.read(self._output.fileno(), 1 << 16)):
-                raise InputError(
-                    f"the program {self._fate()} before answering {request!r}{self._last_words()}"
-                )
-            self._unread += more
-        answer, _, self._unread = self._unread.partition(b"\n")
+        room = _LONGEST_LINE
+        while b"\n" not in chunks[-1]:
+            self._wait(self._readable, deadline)
+            chunks.append(os.read(self._output.fileno(), 1 << 16))
+            if not chunks[-1]:
+                raise self.error(f"{self._fate()} before answering")
+            if (room := room - len(chunks[-1])) < 0:
+                raise self.error(f"wrote {_LONGEST_LINE >> 20} MB with no line end in answer to")
+        answer, _, self._unread = b"".join(chunks).partition(b"\n")
         return answer.decode(errors="replace").strip()
 
-    def _wait(self, pipe: selectors.BaseSelector, deadline: float, request: str) -> None:
+    def error(self, before: str, after: str = "") -> InputError:
+        """What the program did, in words around the last request, and the end of its standard error."""
+        size = os.fstat(self._errors.fileno()).st_size
+        tail = os.pread(self._errors.fileno(), _LAST_BYTES, max(size - _LAST_BYTES, 0))
+        lines = tail.decode(errors="replace").strip().splitlines()[-_LAST_LINES:]
+        request = self._request[:100] + "..." * (len(self._request) > 100)
+        message = f"the program {before} {request!r}{after}"
+        return InputError(
+            "\n    ".join([f"{message}\n  its standard error ends:", *lines]) if lines else message
+        )
+
+    def _wait(self, pipe: selectors.BaseSelector, deadline: float) -> None:
         left = deadline - time.monotonic()
         if left <= 0 or not pipe.select(left):
-            raise InputError(
-                f"the program did not answer {request!r} within {self._timeout:g} s; does it flush each line?"
-            )
+            advice = "flush each line, or raise `timeout`"
+            raise self.error("did not answer", f" within {self._timeout:g} s: {advice}")
 
     def _fate(self) -> str:
         try:
@@ -67,11 +81,6 @@ class Program:
         except subprocess.TimeoutExpired:
             return "closed its output"
         return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-
-    def _last_words(self) -> str:
-        size = os.fstat(self._errors.fileno()).st_size
-        lines = os.pread(self._errors.fileno(), 200, max(size - 200, 0)).decode(errors="replace").strip()
-        return f": {lines.splitlines()[-1]!r}" if lines else ""
 
     def _stop(self) -> None:
         self._input.close()

@@ -149,6 +149,11 @@ def _validate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--command", metavar="PROGRAM", help="check this program's sampler, not ours")
     _flag(parser, "--deep", "run longer, to find smaller faults")
     _count(parser, "--seed", 0, "of the checks")
+    parser.add_argument("--only", metavar="CHECK", help="run one check: predictive, exact, joint or real")
+    _count(parser, "--burn-in", None, "sweeps to discard after each start (default 30)")
+    parser.add_argument(
+        "--timeout", type=float, default=20.0, metavar="SECONDS", help="for each answer (default 20)"
+    )
 
 
 _COMMANDS = (  # name, module, whether it takes a MODEL, its options, what it does
