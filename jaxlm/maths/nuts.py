@@ -71,11 +71,7 @@ class Nuts:
         return self.step_chains([state], [statistics], sweep, burn_in)[0]
 
     def step_chains(
-        self,
-        states: Sequence[HyperState],
-        seatings: Sequence[Statistics],
-        sweep: int,
-        burn_in: int,
+        self, states: Sequence[HyperState], seatings: Sequence[Statistics], sweep: int, burn_in: int
     ) -> list[HyperState]:
         for statistics in seatings:
             require_groups(statistics, len(states[0].discount))

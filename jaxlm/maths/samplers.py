@@ -91,11 +91,7 @@ class HyperSampler(Protocol):
     def start(self, statistics: Statistics, seed: int) -> HyperState: ...
 
     def step_chains(
-        self,
-        states: Sequence[HyperState],
-        seatings: Sequence[Statistics],
-        sweep: int,
-        burn_in: int,
+        self, states: Sequence[HyperState], seatings: Sequence[Statistics], sweep: int, burn_in: int
     ) -> list[HyperState]:
         """Move several chains in one call. It may adapt while `sweep`, from 0, is under `burn_in`."""
 
