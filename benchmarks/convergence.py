@@ -95,14 +95,14 @@ def groups(text: Path) -> Rows:
 def hierarchical(data: Path) -> Rows:
     began = time.process_time()
     model = jaxlm.HPYLM().fit(
-        data / "ptb/train.txt", prior=jaxlm.hierarchical_prior, chains=2, sweeps=1800, burn_in=600
+        data / "ptb/train.txt", prior=jaxlm.hierarchical_prior, chains=2, sweeps=600, burn_in=300
     )
     seconds, diagnosis = time.process_time() - began, model.diagnose()
     ess = min(values.min() for name, values in diagnosis.ess.items() if name != "log_joint")
     perplexity = model.perplexity(data / "ptb/valid.txt")
     measured = f"{shown(seconds)} of CPU, {diagnosis.verdict}, smallest ESS {ess:.0f}"
     measured += f"; validation perplexity {perplexity:.1f}"
-    return [("PTB, hierarchical_prior, two chains of 1,800 sweeps", measured)]
+    return [("PTB, hierarchical_prior, two chains of 600 sweeps", measured)]
 
 
 def measure(data: Path) -> Rows:

@@ -21,16 +21,27 @@ def exported(tmp_path, model, **options):
     return arpa.loadf(tmp_path / "model.arpa", encoding="utf-8")[0]
 
 
-def log_probs(reader, sentences):
+def ngrams(sentences, order):
     lines = [("<s>", *sentence, "</s>") for sentence in sentences]
-    grams = [line[max(0, n - reader.order()) : n] for line in lines for n in range(2, len(line) + 1)]
-    return np.log(10) * np.array([reader.log_p(gram) for gram in grams])
+    return [line[max(0, n - order) : n] for line in lines for n in range(2, len(line) + 1)]
+
+
+def log_probs(reader, sentences):
+    return np.log(10) * np.array([reader.log_p(gram) for gram in ngrams(sentences, reader.order())])
 
 
 @pytest.mark.parametrize("order", [1, 2, 3, 5])
 def test_one_sample_exports_exactly(tmp_path, order):
     model = jaxlm.HPYLM(order).fit(TRAIN, sweeps=4, samples=1)
     np.testing.assert_allclose(log_probs(exported(tmp_path, model), TEST), model.log_probs(TEST), atol=1e-4)
+
+
+def test_many_samples_export_their_mean_counts_and_hyperparameters(tmp_path):
+    model, grams = jaxlm.HPYLM(4).fit(TRAIN, sweeps=400, samples=300), ngrams(TEST, 4)
+    counts = model.path_counts([gram[-1] for gram in grams], [gram[:-1] for gram in grams])
+    means = type(counts)(*(np.mean(each, axis=0, keepdims=True) for each in counts[:4]), *counts[4:])
+    expected = jaxlm.predictive_probability(means, *np.mean(model.hyperparameters, axis=1))[0]
+    np.testing.assert_allclose(log_probs(exported(tmp_path, model), TEST), np.log(expected), atol=1e-4)
 
 
 @pytest.mark.parametrize("order", [1, 3, 5])
@@ -58,8 +69,6 @@ def test_the_file_is_well_formed_and_normalised(tmp_path, prune):
     assert (len(grams) < model.snapshot.trie.levels[-1] - 1) == (prune > 0)
     for context in {gram[:3] for gram in grams}:
         assert sum(reader.p((*context, word)) for word in model.words) == pytest.approx(1, abs=1e-5)
-    if not prune:
-        assert log_probs(reader, TEST).mean() == pytest.approx(model.log_probs(TEST).mean(), abs=0.005)
 
 
 def test_compression_and_a_character_model(tmp_path):

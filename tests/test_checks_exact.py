@@ -125,3 +125,8 @@ def test_sampled_latent_hyperparameters_match_a_mixture_of_fixed_ones():
 def test_corpora_that_cannot_be_enumerated(events, message):
     with pytest.raises(InputError, match=message):
         ExactPosterior(events, 1, [0.5, 0.5], ONE_RESTAURANT)
+
+
+def test_fixed_values_must_match_the_order():
+    with pytest.raises(InputError, match="1 or 2 values"):
+        ExactPosterior([((0,), 1)], 2, [0.5, 0.5], Hyperparameters([0.1, 0.2, 0.3], [1.0, 1.0, 1.0]))

@@ -109,7 +109,7 @@ def test_exact_form_does_not_depend_on_the_vocabulary():
 def test_latent_words_have_the_exact_joint_law(sticks, samples):
     emission = Emission(0.3, 0.6, np.array([0, 0, 0.6, 0.4]))
     drawn = draw(lwlm, samples, 4, 2, BASE, emission, prior=fixed_prior, sticks=sticks)
-    assert_follows(rows(drawn["latent"]), text_law(4, 2, FIXED))
+    assert_follows(rows(drawn["latent"]), text_law(4, 2, np.array(FIXED)[:, :2]))
     assert np.array_equal(drawn["latent"] == END, drawn["word"] == END)
     for first, second in ([2, 3], [2, 2]):
         matching = (drawn["word"] == [first, END, second, END]).all(axis=1)

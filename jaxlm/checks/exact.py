@@ -105,6 +105,8 @@ def by_depth(prior: Prior | tuple[ArrayLike, ArrayLike], order: int) -> list[Dep
     """One prior for all depths, or fixed discounts and strengths, as each depth's own."""
     if isinstance(prior, Prior):
         return [prior] * order
+    if any(np.size(values) not in (1, order) for values in prior):
+        raise InputError(f"fixed discounts and strengths need 1 or {order} values each, not {prior}")
     discount, strength = (np.broadcast_to(values, order).tolist() for values in prior)
     return list(zip(discount, strength, strict=True))
 
