@@ -39,7 +39,7 @@ def measure(data: Path) -> list[tuple[str, str]]:
     rows = [("NUTS on a per-restaurant likelihood", f"{baseline:.2f} effective samples/s")]
     for name, (draws, seconds) in (("Gibbs", gibbs), ("Teh's step", teh), ("NUTS", nuts)):
         rate = effective_rate(draws, seconds)
-        measured = f"{rate:.3g} effective samples/s, {rate / baseline:.3g} times that"
+        measured = f"{rate:.3g} effective samples/s, {rate / baseline:,.1f} times that"
         rows.append((f"{name} on histograms", f"{measured}; {1000 * seconds / DRAWS:.1f} ms a step"))
     return rows
 
