@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from jaxlm.models.hpylm import HPYLM as HPYLM
     from jaxlm.models.hpylm.observing import SeatingGibbs, observe_text
     from jaxlm.models.lwlm import LWLM as LWLM
+    from jaxlm.models.mixture import Mixture as Mixture
+    from jaxlm.models.mixture import mix
     from jaxlm_reference.franchise import Franchise, Uniform
 
 __all__ = [
@@ -32,6 +34,7 @@ __all__ = [
     "generative",
     "hierarchical_prior",
     "load",
+    "mix",
     "observe_text",
     "predictive_probability",
     "sample_hyperparameters",
@@ -44,6 +47,7 @@ _MODULES = {"checks": "jaxlm.checks", "generative": "jaxlm.maths.generative"}
 _HOMES = {
     "jaxlm.models.base": ("load",),
     **{f"jaxlm.models.{name}": (kind.class_name,) for name, kind in KINDS.items()},
+    "jaxlm.models.mixture": ("Mixture", "mix"),
     "jaxlm.maths.samplers": ("Prior",),
     "jaxlm.models.hpylm.observing": ("SeatingGibbs", "observe_text"),
     "jaxlm.maths.chains": ("sample_hyperparameters",),

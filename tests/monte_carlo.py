@@ -1,5 +1,7 @@
 """Tolerances from Monte Carlo error."""
 
+import itertools
+
 import numpy as np
 from scipy import stats
 
@@ -30,3 +32,11 @@ def assert_frequencies(outcomes, chances):
     hits, expected = outcomes[:, None] == common, chances[common]
     hits, expected = np.column_stack([hits, hits.any(axis=1)]), np.append(expected, expected.sum())
     assert_means(hits, expected, np.maximum(expected * (1 - expected), 10 / len(outcomes)))
+
+
+def assert_generates_as_scored(model, count):
+    """Over every sentence of up to three words, and one outcome for all the longer ones."""
+    short = [words for length in range(4) for words in itertools.product(model.words[2:], repeat=length)]
+    chances, number = np.exp(model.score_sentences(short)["log_prob"]), dict(zip(short, itertools.count()))
+    drawn = [number.get(tuple(words), len(short)) for words in model.generate(count, max_length=4, seed=0)]
+    assert_frequencies(drawn, np.append(chances, 1 - chances.sum()))

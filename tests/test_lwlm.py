@@ -13,7 +13,7 @@ import jaxlm
 from conftest import GROUPS, grammar_sentences
 from jaxlm.checks import ExactPosterior, Hyperparameters
 from jaxlm_reference.snapshot.scoring import probability
-from monte_carlo import assert_frequencies, assert_means
+from monte_carlo import assert_generates_as_scored, assert_means
 
 
 @cache
@@ -140,16 +140,12 @@ def test_planted_synonyms_come_back():
     assert unseen.latent[0][0] in dict(seen.latent)
 
 
-def test_generation_follows_the_mixture():
-    model = copy.copy(tiny(2))
-    model.beam, model.plain_weight = 10**15, 0.3
-    drawn = model.generate(40_000, seed=0)
-    first = [model.words.index([*sentence, "</s>"][0]) for sentence in drawn]
-    assert_frequencies(first, model.distribution(["<s>"]))
-    whole = [sum(joint(sample, [3, 4], ended=True).values()) for sample in model.samples]
-    model.plain_weight = 1.0
-    expected = 0.7 * np.mean(whole) + 0.3 * np.exp(model.log_probs([["a", "b"]]).sum())
-    assert_means([sentence == ["a", "b"] for sentence in drawn], expected)
+@pytest.mark.parametrize("beam", [1, 200])
+def test_sentences_are_generated_with_the_probability_that_they_score(beam):
+    """The parts disagree here, so that drawing each sentence whole from one of them is far out."""
+    model = jaxlm.LWLM(2, alpha=30.0).fit([list("ab"), list("ba")] * 20, sweeps=4, chains=2, samples=1)
+    model.beam, model.plain_weight = beam, 0.5
+    assert_generates_as_scored(model, 6000)
 
 
 def test_valid_text_chooses_the_best_weight(sentences):

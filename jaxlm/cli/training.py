@@ -6,7 +6,7 @@ from argparse import Namespace
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from jaxlm.cli.output import tell
 from jaxlm.errors import InputError
@@ -48,15 +48,17 @@ def _require_settings(kind: str, given: dict[str, Any]) -> None:
 def _new_model(options: Namespace, given: dict[str, Any]) -> LanguageModel:
     if not options.text:
         raise InputError("name a TEXT to train on")
-    kind = options.kind or next(name for name, kind in KINDS.items() if kind.flag is None)
+    kind = options.kind or next(iter(KINDS))
     _require_settings(kind, given)
     if options.vocab:
         given |= {"vocabulary": read_word_list(options.vocab, options.encoding) + [" "] * options.chars}
-    return model_class(kind)(**given)
+    return cast(LanguageModel, model_class(kind)(**given))
 
 
 def _earlier_model(options: Namespace, given: dict[str, Any]) -> LanguageModel:
     model = load(options.earlier)
+    if not isinstance(model, LanguageModel):
+        raise InputError(f"{options.earlier} is a mixture: train its parts further, and mix them again")
     own = given.keys() <= vars(model.settings).keys() and options.kind in (None, model.kind)
     if not own or options.vocab or replace(model.settings, **given) != model.settings:
         raise InputError(f"--from keeps the settings of {options.earlier}: leave out those that differ")

@@ -8,7 +8,7 @@ import numpy as np
 from jaxlm.errors import InputError
 from jaxlm.text.vocabulary import Vocabulary, shown
 from jaxlm_reference.records import END
-from jaxlm_reference.snapshot import Snapshot, arpa_sections, backoff_model, pruned
+from jaxlm_reference.snapshot import BackoffModel, arpa_sections, pruned
 
 
 def require_expressible(vocabulary: Vocabulary) -> None:
@@ -21,9 +21,9 @@ def require_expressible(vocabulary: Vocabulary) -> None:
             raise InputError(f"ARPA cannot hold the word {word!r}, which readers take for something else")
 
 
-def arpa_blocks(snapshot: Snapshot, words: Sequence[str], prune: float) -> Iterator[bytes | memoryview]:
+def arpa_blocks(model: BackoffModel, words: Sequence[str], prune: float) -> Iterator[bytes | memoryview]:
     """The file, to be written block by block."""
-    model = pruned(backoff_model(snapshot), prune) if prune else backoff_model(snapshot)
+    model = pruned(model, prune) if prune else model
     counts, filler = model.counts(), ""
     if len(counts) == 1:  # KenLM reads no unigram model, so it gets one bigram that changes nothing
         model, counts = model._replace(backoff=np.ones(len(model.listed))), [*counts, 1]

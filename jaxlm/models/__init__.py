@@ -1,4 +1,4 @@
-"""The kinds of model. Each is a folder that defines a subclass of `LanguageModel`, and one line of KINDS.
+"""The kinds of model. Each is a folder that defines a subclass of `Model`, and one line of KINDS.
 
 This module is quick to import, so that `jaxlm` and its `--help` can list the kinds without loading them.
 """
@@ -7,12 +7,12 @@ import importlib
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from jaxlm.models.base import LanguageModel
+    from jaxlm.models.model import Model
 
 
 class Kind(NamedTuple):
     class_name: str  # also its name in `jaxlm`
-    flag: str | None  # that selects it in `jaxlm train`
+    flag: str | None  # that selects it in `jaxlm train`, whose default is the first kind
     purpose: str
 
 
@@ -20,9 +20,10 @@ class Kind(NamedTuple):
 KINDS = {
     "hpylm": Kind("HPYLM", None, "the hierarchical Pitman-Yor language model"),
     "lwlm": Kind("LWLM", "latent", "the latent words language model"),
+    "mixture": Kind("Mixture", None, "a weighted mean of other models, which `mix` makes"),
 }
 
 
-def model_class(kind: str) -> "type[LanguageModel]":
+def model_class(kind: str) -> "type[Model]":
     name = KINDS[kind].class_name
     return getattr(importlib.import_module(f"{__name__}.{kind}"), name)

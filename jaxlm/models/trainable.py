@@ -2,8 +2,8 @@
 
 import copy
 import inspect
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 from contextlib import nullcontext, suppress
 from dataclasses import asdict, fields, replace
@@ -14,18 +14,18 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn, Self, Typ
 import numpy as np
 
 from jaxlm.errors import InputError
-from jaxlm.files.container import write_container
 from jaxlm.files.flat import Arrays, flatten, unflatten
 from jaxlm.files.writing import claimed
 from jaxlm.limits import MAX_TOKENS, require_integer
 from jaxlm.maths.diagnostics import Diagnosis, diagnose, to_arviz
 from jaxlm.maths.samplers import Prior
+from jaxlm.models.model import Model
 from jaxlm.models.settings import Settings
 from jaxlm.text.corpus import read_corpus
 from jaxlm.text.encoding import predicted
 from jaxlm.text.reading import FilePath
 from jaxlm.text.sources import Sentences
-from jaxlm.text.vocabulary import MARKERS, Vocabulary
+from jaxlm.text.vocabulary import MARKERS
 from jaxlm.training.options import Effort, Schedule, Training
 from jaxlm.training.running import Chains, run_chains
 from jaxlm_reference.records import Lines, checked_array, require
@@ -50,14 +50,12 @@ def _naming_unknown_keywords(method: Method) -> Method:
     return cast(Method, checked)
 
 
-class Trainable(ABC):
+class Trainable(Model):
     """After `fit`, `schedule` says how it was trained, and `tokens` how many it was trained to predict."""
 
-    kind: ClassVar[str]  # as in KINDS
     settings_type: ClassVar[type[Settings]]
     own_keywords: ClassVar[tuple[str, ...]] = ()  # those of `fit` that only some kinds take
 
-    vocabulary: Vocabulary
     digests: list[str]  # of the training files
     schedule: Schedule
     tokens: int
@@ -86,11 +84,6 @@ class Trainable(ABC):
     def order(self) -> int:
         """The n of the n-grams."""
         return self.settings.order
-
-    @property
-    def words(self) -> Sequence[str]:
-        """The word of each id, beginning with `<s>`, `</s>` and `<unk>`, in a list that cannot be changed."""
-        return self.vocabulary.words
 
     @_naming_unknown_keywords
     def fit(
@@ -245,7 +238,7 @@ class Trainable(ABC):
 
     def save(self, path: FilePath) -> None:
         """Write the model atomically. Its run's checkpoint is then of no use, and is deleted."""
-        write_container(path, *self.to_state())
+        super().save(path)
         if self._checkpoint is not None and self._checkpoint.resolve() != Path(path).resolve():
             with suppress(InputError), claimed(self._checkpoint):  # unless another run has taken it over
                 self._checkpoint.unlink(missing_ok=True)

@@ -22,7 +22,7 @@ from jaxlm.training.options import Effort, Training
 from jaxlm.training.running import Chains
 from jaxlm_reference import hpylm
 from jaxlm_reference.records import Array, Hyperparameters, Lines, PathCounts, lines_of
-from jaxlm_reference.snapshot import Snapshot, customers_of, path_counts
+from jaxlm_reference.snapshot import BackoffModel, Snapshot, backoff_model, customers_of, path_counts
 
 if TYPE_CHECKING:
     from jaxlm.maths.priors import Contexts
@@ -107,22 +107,12 @@ class HPYLM(LanguageModel):
     def _restore_posterior(self, arrays: Arrays) -> None:
         self._posterior = HpylmPosterior.from_arrays(arrays, self.order, self.vocabulary)
 
-    def _probabilities(self, lines: Lines) -> Array:
-        return self._posterior.probabilities(lines)
+    @property
+    def _predictor(self) -> HpylmPosterior:
+        return self._posterior
 
-    def _probability(self, ids: Array) -> float:
-        return self._posterior.probability(ids)
-
-    def _distribution(self, context: Array) -> Array:
-        return self._posterior.distribution(context)
-
-    def _draw_sentences(self, rng: Array, count: int, max_length: int) -> tuple[Array, Array]:
-        return self._posterior.draw_sentences(rng, count, max_length)
-
-    def _ngram_snapshot(self, words: int | None, seed: int) -> Snapshot:
-        if words is not None:
-            raise InputError("`words` is for a latent model")
-        return self.snapshot
+    def _backoff_model(self, words: int | None, seed: int) -> BackoffModel:
+        return backoff_model(self.snapshot)
 
     def seating(self) -> hpylm.Seating:
         """A copy of the first chain's last seating, in the sampler's own form."""

@@ -1,6 +1,6 @@
 """An HPYLM's kept samples, and prediction from them in word ids."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Self
@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxlm.files.flat import Arrays, flatten, unflatten
 from jaxlm.machine import cores, thread_pool
+from jaxlm.models.predictor import Drawer, Predictor
 from jaxlm.text.vocabulary import Vocabulary
 from jaxlm_reference import snapshot as kept
 from jaxlm_reference.records import UNKNOWN, Array, Hyperparameters, Lines, divided, require
@@ -18,7 +19,9 @@ _WORDS_WORTH_A_THREAD = 10_000
 
 
 @dataclass
-class HpylmPosterior:
+class HpylmPosterior(Predictor):
+    """Its state is the last `order - 1` words."""
+
     snapshot: Snapshot  # every chain's samples, chain after chain
     tables: list[Array]  # each chain's last shared tables
     words_outside: int  # the vocabulary, for which `<unk>` stands
@@ -27,9 +30,17 @@ class HpylmPosterior:
         return type(self), (self.snapshot, self.tables, self.words_outside)  # without the machine code
 
     @cached_property
-    def probability(self) -> Callable[[Array], float]:
-        """Of the last word, given the others."""
+    def _probability(self) -> Callable[[Array], float]:
         return kept.one_query(self.snapshot)
+
+    @cached_property
+    def _context(self) -> slice:
+        length = len(self.snapshot.trie.levels) - 3
+        return slice(-length, None) if length else slice(0)
+
+    def read(self, state: tuple[int, ...], words: Sequence[int]) -> tuple[tuple[int, ...], float]:
+        ids = (*state, *words)
+        return ids[self._context], self._probability(np.array(ids, np.int32))
 
     def probabilities(self, lines: Lines) -> Array:
         parts = min(cores(), len(lines.words) // _WORDS_WORTH_A_THREAD)
@@ -40,14 +51,25 @@ class HpylmPosterior:
             scored = pool.map(partial(kept.probabilities, self.snapshot), others)
             return np.concatenate([kept.probabilities(self.snapshot, own), *scored])
 
-    def distribution(self, context: Array) -> Array:
-        probabilities = kept.distribution(self.snapshot, context)
+    def distribution(self, state: tuple[int, ...]) -> Array:
+        probabilities = kept.distribution(self.snapshot, np.array(state, np.int32))
         probabilities[UNKNOWN] += self.words_outside * probabilities[-1]
         return probabilities[:-1]
 
     @cached_property
     def _totals(self) -> kept.RunningTotals:
         return kept.running_totals(self.snapshot, self.words_outside)
+
+    def drawer(self, count: int, rng: Array) -> Drawer:
+        contexts = np.zeros(count, np.int64)  # the root
+
+        def draw_next(sentences: Array, newest: Array, asked: Array) -> Array:
+            moved, words = contexts[sentences], newest.copy()
+            kept.draw_next(self.snapshot, self._totals, moved, words, asked, rng)
+            contexts[sentences] = moved
+            return words[asked]
+
+        return draw_next
 
     def draw_sentences(self, rng: Array, count: int, max_length: int) -> tuple[Array, Array]:
         return kept.draw_sentences(self.snapshot, self._totals, rng, count, max_length)

@@ -1,9 +1,8 @@
 """The latent words language model (Deschacht and Moens 2009)."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 from itertools import pairwise
 from numbers import Real
 from typing import Any
@@ -14,15 +13,16 @@ from jaxlm.errors import InputError
 from jaxlm.files.flat import Arrays
 from jaxlm.files.html import Rows, Section
 from jaxlm.limits import MAX_LATENT_ORDER, MAX_TOKENS, require_integer, require_memory
-from jaxlm.machine import thread_pool
 from jaxlm.maths.samplers import Fixed
 from jaxlm.models.base import LanguageModel
 from jaxlm.models.hpylm.chain import hpylm_chains, posterior_of
 from jaxlm.models.hpylm.posterior import HpylmPosterior
 from jaxlm.models.lwlm import views
 from jaxlm.models.lwlm.chain import latent_posterior_of, lwlm_chains
-from jaxlm.models.lwlm.posterior import LwlmPosterior
+from jaxlm.models.lwlm.posterior import LwlmPosterior, SamplePredictor
 from jaxlm.models.lwlm.views import DecodedWord, Pair
+from jaxlm.models.mixing import Mixed, best_weights
+from jaxlm.models.predictor import Predictor
 from jaxlm.models.settings import Settings
 from jaxlm.models.trainable import Run
 from jaxlm.text.encoding import Text, with_boundaries
@@ -30,13 +30,11 @@ from jaxlm.text.sources import Sentences
 from jaxlm.training.options import Effort, Training
 from jaxlm.training.running import Chains, run_chains
 from jaxlm_reference import hpylm, lwlm
-from jaxlm_reference.lwlm import latent_distribution, latent_probabilities
-from jaxlm_reference.records import START, Array, Lines, checked_array, joined, require
-from jaxlm_reference.snapshot import Snapshot
+from jaxlm_reference.records import START, Lines, checked_array, joined, require
+from jaxlm_reference.snapshot import BackoffModel, backoff_model, interpolated, whole_part
 
 DEFAULT_PLAIN_WEIGHT = 0.3  # chosen on validation text
 _PLAIN_SAMPLES = 8
-_WORDS_WORTH_A_THREAD = 16
 
 
 @dataclass(frozen=True)
@@ -48,16 +46,6 @@ class LwlmSettings(Settings):
         super().__post_init__()
         if self.alpha is not None and not (isinstance(self.alpha, Real) and 0 < float(self.alpha) < math.inf):
             raise InputError(f"`alpha` must be a positive number, not {self.alpha!r}")
-
-
-def best_weight(plain: Array, latent: Array) -> float:
-    """The plain model's weight that gives these tokens the highest likelihood, which is concave in it."""
-    from scipy.optimize import minimize_scalar
-
-    def loss(weight: float) -> float:
-        return float(-np.log(weight * plain + (1 - weight) * latent).sum())
-
-    return float(minimize_scalar(loss, bounds=(0, 1), method="bounded").x)
 
 
 class LWLM(LanguageModel):
@@ -75,6 +63,7 @@ class LWLM(LanguageModel):
     convergence_advice = (
         "That is usual for latent words: chains settle on different classes, and are averaged."
     )
+    exports_generated_text = True
     beam = 200
     settings: LwlmSettings
     _plain: HpylmPosterior
@@ -128,7 +117,7 @@ class LWLM(LanguageModel):
                 latent_posterior_of(chains[1:], self.order),
             )
             if valid is not None:
-                self.plain_weight = best_weight(*(part[valid.words != START] for part in self._parts(valid)))
+                self.plain_weight = best_weights(self._parts(), valid, valid.words != START)[0]
             elif not further:
                 self.plain_weight = DEFAULT_PLAIN_WEIGHT
             return chains[1:]
@@ -179,62 +168,36 @@ class LWLM(LanguageModel):
         """Of proposed changes of latent word, the share that the exact correction let through."""
         return float(self._trace["accepted"].sum() / max(self._trace["proposed"].sum(), 1))
 
-    def _average(self, predict: Callable[..., Array], words: Array) -> Array:
+    def _parts(self) -> tuple[Predictor, Predictor]:
         require_integer("beam", self.beam, 1)
-        samples = self.samples
-        with thread_pool() as pool:
-            over: Callable[..., Iterable[Array]] = pool.map if len(words) >= _WORDS_WORTH_A_THREAD else map
-            each = over(
-                lambda sample: predict(sample.transitions, sample.emitters, words, self.beam), samples
-            )
-            return np.asarray(reduce(np.add, each) / len(samples))
+        each = [SamplePredictor(sample, self.beam) for sample in self.samples]
+        return self._plain, Mixed(each, [1 / len(each)] * len(each))
 
-    def _parts(self, lines: Lines) -> tuple[Array, Array]:
-        return self._plain.probabilities(lines), self._average(latent_probabilities, lines.words)
-
-    def _mixed(self, plain: Array, latent: Array) -> Array:
-        return self.plain_weight * plain + (1 - self.plain_weight) * latent
-
-    def _probabilities(self, lines: Lines) -> Array:
-        return self._mixed(*self._parts(lines))
-
-    def _probability(self, ids: Array) -> float:
-        return float(self._probabilities(Lines(ids, np.array([0, len(ids)])))[-1])
-
-    def _distribution(self, context: Array) -> Array:
-        plain = self._plain.distribution(context)
-        return self._mixed(plain, self._average(latent_distribution, context))
-
-    def _draw_sentences(self, rng: Array, count: int, max_length: int) -> tuple[Array, Array]:
-        """Each sentence comes whole from one latent sample or from the plain model, by their weights."""
-        samples, generator = self.samples, np.random.default_rng(rng)
-        weights = np.append(np.full(len(samples), (1 - self.plain_weight) / len(samples)), self.plain_weight)
-        parts: list[lwlm.Sample | HpylmPosterior] = [*samples, self._plain]
-        shares = zip(parts, generator.multinomial(count, weights).tolist(), strict=True)
-        pieces = [part.draw_sentences(rng, share, max_length) for part, share in shares if share or not count]
-        words, lengths = map(np.concatenate, zip(*pieces, strict=True))
-        order = generator.permutation(count)
-        moved = (np.cumsum(lengths) - lengths)[order] - (np.cumsum(lengths[order]) - lengths[order])
-        return words[np.arange(len(words)) + np.repeat(moved, lengths[order])], lengths[order]
+    @property
+    def _predictor(self) -> Predictor:
+        return Mixed(self._parts(), (self.plain_weight, 1 - self.plain_weight))
 
     def seating(self) -> hpylm.Seating:
         """A copy of the first chain's last seating of latent n-grams, in the sampler's own form."""
         return hpylm.thaw(self._last(0).transitions, self._latent.ends[0].transition_tables)
 
-    def _ngram_snapshot(self, words: int | None, seed: int) -> Snapshot:
+    def _backoff_model(self, words: int | None, seed: int) -> BackoffModel:
+        """An HPYLM of text that the latent samples generate stands in for them."""
         words = 10 * self.tokens if words is None else words
         require_integer("`words`", words, 1, MAX_TOKENS // 2)
         require_integer("`seed`", seed, 0)
         require_memory(40 * words, f"generating {words:,} words")
-        lengths = np.diff(self._latent.checked_text().bounds)
-        ids, lengths = self._draw_sentences(
-            hpylm.new_rng(seed), -(-words * len(lengths) // self.tokens), 4 * int(lengths.max())
-        )
+        lengths, samples, rng = np.diff(self._latent.checked_text().bounds), self.samples, hpylm.new_rng(seed)
+        count = -(-words * len(lengths) // (self.tokens * len(samples)))
+        drawn = (sample.draw_sentences(rng, count, 4 * int(lengths.max())) for sample in samples)
+        lines = joined([with_boundaries(*sentences) for sentences in drawn])
         training = Training(sweeps=20, samples=5, chains=1, seed=seed)
-        lines, schedule = with_boundaries(ids, lengths), training.schedule(self._usual_effort())
+        schedule = training.schedule(self._usual_effort())
         chains: Chains = [*hpylm_chains(lines, self.vocabulary, Settings(self.order), training, schedule)]
         run_chains(chains, training, {})
-        return posterior_of(chains, self.vocabulary).snapshot
+        both = self._plain, posterior_of(chains, self.vocabulary)
+        parts = [whole_part(backoff_model(each.snapshot)) for each in both]
+        return interpolated(parts, (self.plain_weight, 1 - self.plain_weight))
 
     def _last(self, chain: int) -> lwlm.Sample:
         """Latent words mean different things in different chains, so whatever shows them takes one."""

@@ -1,18 +1,43 @@
 """An LWLM's kept samples, with its training text and each chain's last latent words."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from jaxlm.files.flat import Arrays, flatten, unflatten
+from jaxlm.models.predictor import Predictor
 from jaxlm_reference import lwlm
-from jaxlm_reference.records import END, START, Lines, all_within, checked_array, require
+from jaxlm_reference.records import END, START, Array, Lines, all_within, checked_array, require
 from jaxlm_reference.snapshot import checked_tables
 
 
 class StoredChain(NamedTuple):
     state: lwlm.Assignment  # what its last state has beyond its last sample
     samples: list[lwlm.StoredSample]
+
+
+class SamplePredictor(Predictor):
+    """One latent sample. Its state is a belief about the latent words so far."""
+
+    blank, is_slow = lwlm.BLANK, True
+
+    def __init__(self, sample: lwlm.Sample, beam: int) -> None:
+        self.sample, self.beam = sample, beam
+
+    def probabilities(self, lines: Lines) -> Array:
+        return self.sample.read(self.blank, lines, self.beam)[1]
+
+    def distribution(self, state: lwlm.Belief) -> Array:
+        return self.sample.distribution(state)
+
+    def read(self, state: lwlm.Belief, words: Sequence[int]) -> tuple[lwlm.Belief, float]:
+        line = Lines(np.array(words, np.int32), np.array([0, len(words)]))
+        state, probabilities = self.sample.read(state, line, self.beam)
+        return state, probabilities.item(-1)
+
+    def draw(self, state: lwlm.Belief, rng: Array) -> int:
+        return self.sample.draw(state, rng)
 
 
 class LwlmPosterior:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxlm_reference import seating as seats
 from jaxlm_reference.hpylm.sweep import seat
 from jaxlm_reference.lwlm.decoding import decode, decoder_of
-from jaxlm_reference.lwlm.filtering import latent_distribution, latent_probabilities
+from jaxlm_reference.lwlm.filtering import BLANK, Belief
 from jaxlm_reference.lwlm.move import EVERY_WORD, resample_from
 from jaxlm_reference.lwlm.sample import Sample, StoredSample
 from jaxlm_reference.lwlm.scratch import scratch_for
@@ -28,14 +28,14 @@ from jaxlm_reference.support.shared_tables import renumbered, restore_tables, sh
 from jaxlm_reference.support.visit_plan import tally
 
 __all__ = [
+    "BLANK",
     "EVERY_WORD",
+    "Belief",
     "Sample",
     "State",
     "StoredSample",
     "decode",
     "decoder_of",
-    "latent_distribution",
-    "latent_probabilities",
     "latent_words",
 ]
 

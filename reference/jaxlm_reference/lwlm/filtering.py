@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlm_reference.errors import BrokenInvariant
-from jaxlm_reference.records import END, START, Array
+from jaxlm_reference.records import END, START, Array, Lines
 from jaxlm_reference.restaurant import discounted, weights_of_each
 from jaxlm_reference.snapshot.counts import gather
 from jaxlm_reference.snapshot.samples import (
@@ -39,8 +39,11 @@ class Emitters(NamedTuple):
 
 
 class Belief(NamedTuple):
-    contexts: Array  # (capacity,) uint32
-    weights: Array  # (capacity,) float64
+    contexts: Array  # (size,) uint32
+    weights: Array  # (size,) float64
+
+
+BLANK = Belief(np.array([ROOT], Id), np.ones(1))  # before any word
 
 
 class _Scratch(NamedTuple):
@@ -152,49 +155,71 @@ def _condition(model: Snapshot, scratch: _Scratch, size: int, probability: float
     return count
 
 
+@inline
+def _restart(scratch: _Scratch, context: int) -> int:
+    scratch.belief.contexts[0], scratch.belief.weights[0] = context, 1.0
+    return 1
+
+
 @kernel
 def _filter(
-    model: Snapshot, emitters: Emitters, words: Array, beam: int, scratch: _Scratch, out: Array
-) -> None:
-    """Score each word, and leave in `prior` the distribution of the last one's latent word."""
-    scratch.belief.contexts[0], scratch.belief.weights[0], size = ROOT, 1.0, 1
-    for position, word in enumerate(words):
-        if word == START:
-            scratch.belief.contexts[0], scratch.belief.weights[0] = as_context(model, unigram(START)), 1.0
-            out[position], size = 0.0, 1
-            continue
-        _predict_latent(model, scratch, size)
-        if word == END:
-            out[position] = scratch.prior[END]
-        else:
-            out[position] = _emit(emitters, word, scratch)
-            size = _condition(model, scratch, size, out[position], beam)
+    model: Snapshot, emitters: Emitters, lines: Lines, beam: int, scratch: _Scratch, size: int, out: Array
+) -> int:
+    """Score each word. The first line goes on from the belief in `scratch`. Returns the last one's size."""
+    for line in range(len(lines.bounds) - 1):
+        size = _restart(scratch, ROOT) if line else size
+        for position in range(lines.bounds[line], lines.bounds[line + 1]):
+            word = lines.words[position]
+            if word == START:
+                out[position], size = 0.0, _restart(scratch, as_context(model, unigram(START)))
+                continue
+            _predict_latent(model, scratch, size)
+            if word == END:
+                out[position] = scratch.prior[END]
+            else:
+                out[position] = _emit(emitters, word, scratch)
+                size = _condition(model, scratch, size, out[position], beam)
+    return size
 
 
-def _run(model: Snapshot, emitters: Emitters, words: Array, beam: int) -> tuple[Array, Array]:
-    def belief(capacity: int) -> Belief:
+def _scratch_with(belief: Belief, model: Snapshot, beam: int) -> _Scratch:
+    def room(capacity: int) -> Belief:
         return Belief(np.empty(capacity, Id), np.empty(capacity))
 
     # At most `beam` latent words and `beam` longer histories can each hold 1 / beam of the mass.
-    beam = min(beam, 2**62)
-    vocabulary, restaurants = len(emitters.base), len(model.restaurants.row)
-    most = min(2 * beam + 4, restaurants + vocabulary + 1)
-    reached = belief(most * order_of(model))
-    scratch = _Scratch(belief(most), belief(most), reached, np.empty(vocabulary), np.empty(vocabulary))
-    out = np.empty(len(words))
-    _filter(model, emitters, words, beam, scratch, out)
-    return out, scratch.prior
+    words, size = len(model.base) - 1, len(belief.weights)
+    most = max(min(2 * beam + 4, len(model.restaurants.row) + words + 1), size)
+    scratch = _Scratch(room(most), room(most), room(most * order_of(model)), np.empty(words), np.empty(words))
+    scratch.belief.contexts[:size], scratch.belief.weights[:size] = belief
+    return scratch
 
 
-def latent_probabilities(model: Snapshot, emitters: Emitters, words: Array, beam: int) -> Array:
-    """The probability of each word given those before it, back to a `<s>`. Only a `<s>` may follow `</s>`."""
-    return _run(model, emitters, words, beam)[0]
+def read_lines(
+    model: Snapshot, emitters: Emitters, belief: Belief, lines: Lines, beam: int
+) -> tuple[Belief, Array]:
+    """The belief after the last word, and the probability of every word given those before it on its line.
+
+    The first line goes on from `belief`, which is left as it is. Nothing may follow `</s>` on a line.
+    """
+    scratch, out = _scratch_with(belief, model, beam), np.empty(len(lines.words))
+    size = _filter(model, emitters, lines, min(beam, 2**62), scratch, len(belief.weights), out)
+    return Belief(scratch.belief.contexts[:size].copy(), scratch.belief.weights[:size].copy()), out
 
 
-def latent_distribution(model: Snapshot, emitters: Emitters, context: Array, beam: int) -> Array:
+@kernel
+def _predict_words(model: Snapshot, emitters: Emitters, scratch: _Scratch, size: int, out: Array) -> None:
+    _predict_latent(model, scratch, size)
+    backed_off = _dot(scratch.prior, emitters.backoff)
+    for word in range(len(out)):
+        total = backed_off * emitters.base[word]
+        for pair in range(emitters.starts[word], emitters.starts[word + 1]):
+            total += scratch.prior[emitters.latent[pair]] * emitters.own[pair]
+        out[word] = total
+    out[END] = scratch.prior[END]
+
+
+def next_words(model: Snapshot, emitters: Emitters, belief: Belief) -> Array:
     """(words,): the probability of each next word."""
-    prior = _run(model, emitters, np.append(context, np.int32(END)), beam)[1]
-    out = (prior @ emitters.backoff) * emitters.base
-    out += np.bincount(emitters.observed, prior[emitters.latent] * emitters.own, len(prior))
-    out[END] = prior[END]
+    out = np.empty(len(emitters.base))
+    _predict_words(model, emitters, _scratch_with(belief, model, 0), len(belief.weights), out)
     return out

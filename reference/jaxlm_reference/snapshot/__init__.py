@@ -2,13 +2,21 @@
 
 from jaxlm_reference.snapshot.arpa import arpa_sections
 from jaxlm_reference.snapshot.backoff import BackoffModel, backoff_model, pruned
-from jaxlm_reference.snapshot.generation import RunningTotals, draw_sentences, running_totals
+from jaxlm_reference.snapshot.generation import (
+    RunningTotals,
+    draw_each,
+    draw_next,
+    draw_sentences,
+    running_totals,
+)
+from jaxlm_reference.snapshot.interpolation import Part, interpolated, whole_part
 from jaxlm_reference.snapshot.samples import Snapshot, customers_of
 from jaxlm_reference.snapshot.scoring import distribution, one_query, path_counts, probabilities
 from jaxlm_reference.snapshot.storage import StoredSnapshot, checked_tables, restored, stored
 
 __all__ = [
     "BackoffModel",
+    "Part",
     "RunningTotals",
     "Snapshot",
     "StoredSnapshot",
@@ -17,7 +25,10 @@ __all__ = [
     "checked_tables",
     "customers_of",
     "distribution",
+    "draw_each",
+    "draw_next",
     "draw_sentences",
+    "interpolated",
     "one_query",
     "path_counts",
     "probabilities",
@@ -25,4 +36,5 @@ __all__ = [
     "restored",
     "running_totals",
     "stored",
+    "whole_part",
 ]

@@ -56,12 +56,12 @@ def pruned(model: BackoffModel, threshold: float) -> BackoffModel:
     for level in _above_unigrams(trie):
         joint[level] *= joint[prefix[level]]
         backed_off = backoff[prefix[level]] * probability[suffix[level]]
-        listed[level] = joint[level] * np.log(probability[level] / backed_off) >= threshold
+        listed[level] = joint[level] * np.abs(np.log(probability[level] / backed_off)) >= threshold
     for level in reversed(_above_unigrams(trie)):
         kept, context, lower = listed[level], prefix[level], probability[suffix[level]]
         listed[context[kept]] = listed[suffix[level][kept]] = True
         # What the dropped dishes had of their own is spread over all the words that now back off.
         freed = np.bincount(context, ~kept * (probability[level] - backoff[context] * lower), len(backoff))
         unlisted = 1 - np.bincount(context, kept * lower, len(backoff))
-        backoff += np.divide(freed, unlisted, out=np.zeros_like(freed), where=freed > 0)
+        backoff += np.divide(freed, unlisted, out=np.zeros_like(freed), where=(freed != 0) & (unlisted > 0))
     return BackoffModel(trie, listed, probability, backoff)

@@ -60,6 +60,19 @@ def search_totals(totals: Array, low: int, high: int, target: float) -> int:
     return low
 
 
+@kernel
+def _draw_each(totals: Array, rng: Array, out: Array) -> None:
+    for position in range(len(out)):
+        out[position] = search_totals(totals, 0, len(totals), uniform(rng) * totals[-1])
+
+
+def draw_each(weights: Array, count: int, rng: Array) -> Array:
+    """So many independent positions, each in proportion to its weight."""
+    out = np.empty(count, np.int32)
+    _draw_each(np.cumsum(weights), rng, out)
+    return out
+
+
 @inline
 def draw_word(snapshot: Snapshot, totals: RunningTotals, sample: int, context: int, rng: Array) -> int:
     """Teh's DrawWord, with no one seated: back off with each restaurant's backoff, or else take a dish."""
@@ -80,6 +93,23 @@ def draw_word(snapshot: Snapshot, totals: RunningTotals, sample: int, context: i
     return search_totals(root, 0, len(root), uniform(rng) * root[-1])
 
 
+@inline
+def _draw_from_mean(snapshot: Snapshot, totals: RunningTotals, context: int, rng: Array) -> int:
+    """A sample for each word makes that word's distribution the mean over samples."""
+    return draw_word(snapshot, totals, int(uniform(rng) * snapshot.root.shape[1]), context, rng)
+
+
+@kernel
+def draw_next(
+    snapshot: Snapshot, totals: RunningTotals, contexts: Array, words: Array, asked: Array, rng: Array
+) -> None:
+    """Move each context on by its word. Where `asked`, then replace that word by a draw of the next."""
+    for line in range(len(contexts)):
+        contexts[line] = predict_and_advance(snapshot, 0, contexts[line], words[line])[1]
+        if asked[line]:
+            words[line] = _draw_from_mean(snapshot, totals, contexts[line], rng)
+
+
 @kernel
 def _draw_sentences(
     snapshot: Snapshot, totals: RunningTotals, rng: Array, max_length: int, lengths: Array, words: Array
@@ -91,14 +121,12 @@ def _draw_sentences(
             return sentence
         context, start = as_context(snapshot, unigram(START)), written
         while written - start < max_length:
-            # A sample for each word makes that word's distribution the mean over samples.
-            sample = int(uniform(rng) * snapshot.root.shape[1])
-            word = draw_word(snapshot, totals, sample, context, rng)
+            word = _draw_from_mean(snapshot, totals, context, rng)
             if word == END:
                 break
             words[written] = word
             written += 1
-            context = predict_and_advance(snapshot, sample, context, word)[1]
+            context = predict_and_advance(snapshot, 0, context, word)[1]
         lengths[sentence] = written - start
     return len(lengths)
 

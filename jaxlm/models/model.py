@@ -1,0 +1,180 @@
+"""What can be done with any model, trained or mixed, given its predictor of word ids."""
+
+import math
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from jaxlm.errors import InputError
+from jaxlm.files.arpa import arpa_blocks, require_expressible
+from jaxlm.files.container import write_container
+from jaxlm.files.flat import Arrays
+from jaxlm.files.writing import replacing
+from jaxlm.limits import require_integer, require_memory
+from jaxlm.models.predictor import Predictor
+from jaxlm.models.scores import Scores, sentence_columns, summary, word_columns
+from jaxlm.text.encoding import Text, encode, predicted
+from jaxlm.text.reading import FilePath
+from jaxlm.text.sources import Layout, Sentences, sources_of
+from jaxlm.text.vocabulary import MARKERS, Vocabulary
+from jaxlm_reference import hpylm
+from jaxlm_reference.records import END, START, Array
+from jaxlm_reference.snapshot import BackoffModel
+
+
+class State(NamedTuple):
+    """A sentence so far, from `start` or `advance`. It never changes, so a search can branch from it."""
+
+    owner: object  # the model's vocabulary
+    predictor: Predictor
+    memory: Any  # the predictor's own state
+    ended: bool
+
+
+class Model(ABC):
+    """A distribution over sentences. Wherever a method takes `sentences`, they may be as for `fit`."""
+
+    kind: ClassVar[str]  # as in KINDS
+    exports_generated_text = False  # so that `export` takes `words`
+    vocabulary: Vocabulary
+
+    @property
+    def words(self) -> Sequence[str]:
+        """The word of each id, beginning with `<s>`, `</s>` and `<unk>`, in a list that cannot be changed."""
+        return self.vocabulary.words
+
+    def encode(
+        self, sentences: Sentences, encoding: str = "utf-8", *, ids: bool = False, counts: bool = False
+    ) -> Text:
+        """Word ids, which every scoring method takes in place of sentences. The rest is as for `fit`."""
+        return encode(sources_of(sentences, self.vocabulary, Layout(encoding, ids, counts)), self.vocabulary)
+
+    def _as_text(self, sentences: Sentences | Text) -> Text:
+        if not isinstance(sentences, Text):
+            return self.encode(sentences)
+        if sentences.vocabulary is not self.vocabulary and sentences.vocabulary != self.vocabulary:
+            raise InputError("the text was encoded by a model with another vocabulary")
+        return sentences
+
+    def _scored(self, sentences: Sentences | Text) -> Scores:
+        text = self._as_text(sentences)
+        mask = predicted(text.lines, self.vocabulary.ngrams)
+        probabilities = self._predictor.probabilities(text.lines)[mask]
+        if not probabilities.min(initial=1.0) >= np.finfo(float).tiny:
+            raise InputError(
+                "a probability is under 1e-308, too small to hold: train with a larger `strength`"
+            )
+        return Scores(text, mask, np.log(probabilities))
+
+    def log_probs(self, sentences: Sentences | Text) -> Array:
+        """The natural log probability of each predicted token, `</s>` included, in one flat array."""
+        return self._scored(sentences).log_probs
+
+    def score_words(self, sentences: Sentences | Text) -> Arrays:
+        """Columns line, position, token, unseen, log_prob and surprisal (in bits), a row for each token."""
+        return word_columns(self._scored(sentences))
+
+    def score_sentences(self, sentences: Sentences | Text) -> Arrays:
+        """Columns line, tokens, unseen, log_prob and surprisal, a row for each line, blank ones included."""
+        return sentence_columns(self._scored(sentences), lambda: self.prob(MARKERS[END], MARKERS[:1]))
+
+    def evaluate(self, sentences: Sentences | Text) -> dict[str, Any]:
+        """perplexity (of seen words, or None without any), perplexity_with_oov, tokens and oov."""
+        return summary(self._scored(sentences))
+
+    def perplexity(self, sentences: Sentences | Text, with_oov: bool = False) -> float:
+        """Per token, `</s>` included. Unseen words count only `with_oov`."""
+        value = self.evaluate(sentences)["perplexity_with_oov" if with_oov else "perplexity"]
+        if value is None:
+            raise InputError("every predicted word is unseen: ask for the perplexity with_oov")
+        return float(value)
+
+    def prob(self, word: str, context: Sequence[str] = ()) -> float:
+        """p(word | context). A context is mid-sentence unless it begins with `<s>`."""
+        vocabulary = self.vocabulary
+        ids = vocabulary.context_ids(context)
+        ids.append(vocabulary.id_of(word))
+        predictor = self._predictor
+        return predictor.read(predictor.blank, ids)[1]
+
+    def start(self, context: Sequence[str] = MARKERS[:1]) -> State:
+        """The state at a sentence's start, or after another `context`. An empty one is mid-sentence."""
+        predictor = self._predictor
+        return State(self.vocabulary, predictor, predictor.after(self.vocabulary.context_ids(context)), False)
+
+    def advance(self, state: State, word: str) -> tuple[State, float]:
+        """The state after one more word, and that word's natural log probability. `</s>` is the last."""
+        if not isinstance(state, State) or state.owner is not self.vocabulary:
+            raise InputError("advance takes a state from this model's start or advance, and then a word")
+        owner, predictor, memory, ended = state
+        number = self.vocabulary.id_of(word)
+        if ended or number == START:
+            raise InputError("a sentence has no word after </s>, and no <s> within it: call start again")
+        memory, probability = predictor.read(memory, (number,))
+        return State(owner, predictor, memory, number == END), math.log(
+            probability
+        ) if probability else -math.inf
+
+    def distribution(self, context: Sequence[str] = ()) -> Array:
+        """The probability of each of `words` coming next. `<unk>` carries every unseen word."""
+        state = self.start(context)
+        return state.predictor.distribution(state.memory)
+
+    def predict(self, context: Sequence[str] = (), top: int = 10) -> list[tuple[str, float]]:
+        """The most probable next words, with their probabilities."""
+        require_integer("`top`", top, 1)
+        probabilities = self.distribution(context)
+        top = min(top, len(probabilities) - 1)  # all but <s>
+        contenders = np.flatnonzero(probabilities >= np.partition(probabilities, -top)[-top])
+        best = contenders[np.argsort(-probabilities[contenders], kind="stable")[:top]]
+        return [(self.words[word], float(probabilities[word])) for word in best]
+
+    def generate(self, count: int = 1, max_length: int = 200, seed: int | None = None) -> list[list[str]]:
+        """Sentences, without their boundaries, each cut off at `max_length` words."""
+        require_integer("`count`", count, 0)
+        require_integer("`max_length`", max_length, 1, 10**8)
+        seed = secrets.randbits(64) if seed is None else seed
+        require_integer("`seed`", seed, 0)
+        require_memory(100 * count, f"generating {count:,} sentences")
+        spelt = np.array(self.words, object)
+        ids, lengths = self._predictor.draw_sentences(hpylm.new_rng(seed), count, max_length)
+        words = iter(spelt[ids].tolist())
+        return [list(islice(words, length)) for length in lengths.tolist()]
+
+    def export(self, path: FilePath, *, prune: float = 0.0, words: int | None = None, seed: int = 0) -> None:
+        """Write an ARPA file, without the n-grams that add less than `prune` nats a token.
+
+        A latent model is first approximated by an HPYLM of so many `words` that it generates from `seed`.
+        """
+        require_expressible(self.vocabulary)
+        if not 0 <= prune < math.inf:
+            raise InputError(f"`prune` must be 0 or a positive number, not {prune}")
+        if words is not None and not self.exports_generated_text:
+            raise InputError("`words` is for a latent model")
+        with replacing(path) as file:
+            file.writelines(arpa_blocks(self._backoff_model(words, seed), self.words, prune))
+
+    def save(self, path: FilePath) -> None:
+        """Write the model atomically."""
+        write_container(path, *self.to_state())
+
+    @abstractmethod
+    def to_state(self) -> tuple[dict[str, Any], Arrays]:
+        """All of the model, as the JSON values and the arrays of its file."""
+
+    @classmethod
+    @abstractmethod
+    def from_state(cls, facts: dict[str, Any], arrays: Arrays) -> Self:
+        """The inverse of `to_state`."""
+
+    @property
+    @abstractmethod
+    def _predictor(self) -> Predictor: ...
+
+    def _backoff_model(self, words: int | None, seed: int) -> BackoffModel:
+        """The n-gram model to export."""
+        raise InputError(f"ARPA cannot hold this {type(self).__name__}")
