@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from jaxlm.maths.predictive import predictive_probability
     from jaxlm.maths.priors import Contexts, PerContext, hierarchical_prior
     from jaxlm.maths.samplers import Prior
+    from jaxlm.models.adaptation import Adaptation
     from jaxlm.models.base import load
     from jaxlm.models.hpylm import HPYLM as HPYLM
     from jaxlm.models.hpylm.observing import SeatingGibbs, observe_text
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from jaxlm_reference.franchise import Franchise, Uniform
 
 __all__ = [
+    "Adaptation",
     "Contexts",
     "Franchise",
     "InputError",
@@ -46,6 +48,7 @@ __all__ += [kind.class_name for kind in KINDS.values()]
 _MODULES = {"checks": "jaxlm.checks", "generative": "jaxlm.maths.generative"}
 _HOMES = {
     "jaxlm.models.base": ("load",),
+    "jaxlm.models.adaptation": ("Adaptation",),
     **{f"jaxlm.models.{name}": (kind.class_name,) for name, kind in KINDS.items()},
     "jaxlm.models.mixture": ("Mixture", "mix"),
     "jaxlm.maths.samplers": ("Prior",),

@@ -14,7 +14,17 @@ from jaxlm.training.options import Training
 ROOT = Path(__file__).parent.parent
 SOURCES = sorted((ROOT / "jaxlm").rglob("*.py"))
 LAYERS = ["errors", "machine", "limits", "maths", "text", "files", "training", "models", "checks", "cli"]
-SAMPLER_MODULES = {"errors", "records", "summary", "hpylm", "lwlm", "snapshot", "franchise", "events"}
+SAMPLER_MODULES = {
+    "errors",
+    "records",
+    "summary",
+    "hpylm",
+    "lwlm",
+    "snapshot",
+    "caches",
+    "franchise",
+    "events",
+}
 
 
 def nodes(path):

@@ -184,4 +184,4 @@ def test_compare_refuses_other_texts_and_vocabularies(cli, text, settings, cause
 
 
 def test_compare_refuses_a_latent_model(cli):
-    assert "latent.jaxlm is an LWLM" in cli("compare", "plain.jaxlm", "latent.jaxlm", fails=True)
+    assert "latent.jaxlm is not an HPYLM" in cli("compare", "plain.jaxlm", "latent.jaxlm", fails=True)

@@ -1,12 +1,13 @@
+import numba
 import numpy as np
 import pytest
 from scipy import stats
 
 from fixed_seatings import assert_mean
-from jaxlm.errors import InputError
-from jaxlm.maths.credible import draw_probabilities
-from jaxlm.maths.numerics.tempered import log_tempered_stable
-from jaxlm_reference.records import PathCounts
+from jaxlm_reference.records import Hyperparameters, PathCounts
+from jaxlm_reference.snapshot import draw_log_probabilities
+from jaxlm_reference.snapshot.tempered import log_tempered_stable
+from jaxlm_reference.support.rng import new_rng
 
 DRAWS = 60_000
 EMPTY = (0, 0, 0, 0)
@@ -19,8 +20,13 @@ def path(levels, base):
 
 def draw(levels, base, discount, strength, depth=None):
     depths = np.array([len(levels) - 1 if depth is None else depth])
-    values = np.array(discount, float), np.array(strength, float)
-    return draw_probabilities(path(levels, base), *values, depths, DRAWS, np.random.default_rng(0))[:, 0]
+    hyper = Hyperparameters(np.array([discount], float), np.array([strength], float))
+    return np.exp(draw_log_probabilities(path(levels, base), hyper, depths, DRAWS, new_rng(0))[0])
+
+
+@numba.njit
+def tempered_stable_logs(index, log_mean, rng):
+    return np.array([log_tempered_stable(index, log_mean, rng) for _ in range(DRAWS)])
 
 
 def exact_moment(power, levels, base, discount, strength):
@@ -66,7 +72,7 @@ def test_half_discount_and_no_strength_give_the_arcsine_law():
 @pytest.mark.parametrize("index", [1e-7, 0.02, 0.49, 0.5, 0.98])
 @pytest.mark.parametrize("mean", [0.01, 0.3, 0.6, 5, 1e4])
 def test_tempered_stable_draws_have_their_laplace_transform(index, mean):
-    logs = log_tempered_stable(np.full(DRAWS, index), np.full(DRAWS, np.log(mean)), np.random.default_rng(0))
+    logs = tempered_stable_logs(index, np.log(mean), new_rng(0))
     # The first two rates probe the lower tail, where the transform is e^−1 and e^−3, and the last the spread.
     rates = np.append(np.expm1(np.log1p(np.array([1, 3]) * index / mean) / index), 1 / np.sqrt(mean + 1))
     log_transform = -mean / index * np.expm1(index * np.log1p(rates))
@@ -82,9 +88,10 @@ def test_draws_cycle_over_samples_and_keep_queries_apart():
     dish = np.array([[[10], [30]], [[50], [70]]]) * 10**7
     ones = np.ones_like(dish)
     counts = PathCounts(dish, ones, 10**9 * ones, 2 * ones, np.zeros((2, 1), int), np.full(2, 0.1))
-    drawn = draw_probabilities(
-        counts, np.full((2, 1), 0.5), np.ones(1), np.zeros(2, int), 3, np.random.default_rng(0)
-    )
+    hyper = Hyperparameters(np.full((2, 1), 0.5), np.ones((2, 1)))
+    drawn = np.exp(
+        draw_log_probabilities(counts, hyper, np.zeros(2, int), 3, np.arange(2, dtype=np.uint64))
+    ).T
     np.testing.assert_allclose(
         drawn, [[0.1, 0.3], [0.5, 0.7], [0.1, 0.3]], atol=1e-4
     )  # six standard deviations
@@ -102,10 +109,3 @@ def test_extreme_values_give_probabilities(d, theta):
 @pytest.mark.parametrize("base", [0.0, 1.0])
 def test_a_certain_base_stays_certain(base):
     assert (draw([EMPTY, EMPTY], base, [0.5, 0.0], [1.0, 1.0]) == base).all()
-
-
-def test_bad_input_is_refused():
-    with pytest.raises(InputError, match="depths"):
-        draw([EMPTY], 0.1, [0.5], [1.0], depth=1)
-    with pytest.raises(InputError, match="discount"):
-        draw([EMPTY], 0.1, [0.5], [-0.5])

@@ -63,6 +63,12 @@ def test_every_format_version_opens(version, kind):
     assert model.distribution(["new"]).sum() == pytest.approx(1)
 
 
+def test_a_saved_mixture_opens():
+    expected = json.loads((FIXTURES / "expected-2.json").read_text())
+    log_probs = jaxlm.load(FIXTURES / "mixture-2.jaxlm").log_probs([expected["sentence"]])
+    assert log_probs == pytest.approx(expected["mixture"], rel=1e-9)
+
+
 def test_a_model_of_format_1_knows_its_training_text():
     model, (_, arrays) = jaxlm.load(FIXTURES / "lwlm-1.jaxlm"), read_container(FIXTURES / "lwlm-1.jaxlm")
     spelt = np.array(model.words)[arrays["latent/text/words"]]

@@ -34,6 +34,22 @@ def test_branches_of_one_state_each_score_as_in_a_batch(model):
         np.testing.assert_allclose(first + rest, model.log_probs([SENTENCE[:3] + ending]), rtol=1e-12)
 
 
+@pytest.mark.parametrize("start", [True, False])
+@pytest.mark.parametrize("end", [True, False])
+def test_the_start_and_the_end_can_each_be_left_out(model, start, end):
+    text, how = [SENTENCE, [], ["zebra", "dog"]], {"start": start, "end": end}
+    first = model.start() if start else model.start([])
+    expected = [stepped(model, first, words + ["</s>"] * end)[1] for words in text]
+    words, lines = model.score_words(text, **how), model.score_sentences(text, **how)
+    np.testing.assert_allclose(words["log_prob"], expected[0] + expected[2], rtol=1e-12)
+    np.testing.assert_allclose(lines["log_prob"], list(map(sum, expected)), rtol=1e-12)
+    assert lines["tokens"].tolist() == list(map(len, expected))
+    assert words["position"].tolist() == [*range(1, 8 + end), *range(1, 3 + end)]
+    assert words["token"].tolist() == SENTENCE + ["</s>"] * end + text[2] + ["</s>"] * end
+    assert words["unseen"].tolist() == [token not in model.words for token in words["token"]]
+    assert np.log(model.perplexity(text, True, **how)) == pytest.approx(-words["log_prob"].mean())
+
+
 def test_a_word_costs_no_more_after_a_long_past(model):
     """Reading the past again would make it hundreds of times dearer."""
 

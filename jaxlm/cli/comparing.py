@@ -13,7 +13,7 @@ def compare(options: Namespace) -> None:
     models = {path: load(path) for path in options.models}
     for path, model in models.items():
         if model.kind != HPYLM.kind:
-            raise InputError(f"{path} is an {type(model).__name__}, and only HPYLMs can be compared")
+            raise InputError(f"{path} is not an HPYLM, and only those can be compared")
     rows = comparison.compare(models, options.sweeps, options.seed)
     if options.json:
         emit([json.dumps(rows, ensure_ascii=False)])

@@ -8,6 +8,7 @@ from jaxlm.errors import InputError
 from jaxlm.limits import require_integer
 from jaxlm.models import summary
 from jaxlm.models.base import LanguageModel, load
+from jaxlm.models.mixture import Mixture
 from jaxlm.text.vocabulary import shown
 from jaxlm_reference import hpylm
 from jaxlm_reference.summary import every_dish, sizes_by_depth, tables_in
@@ -46,10 +47,23 @@ def _restaurant_lines(context: list[str], tables: dict[str, list[int]], top: int
     return ["", f"{name} serves {len(tables):,} dishes.", *table]
 
 
+def _inspect_mixture(model: Mixture, options: Namespace) -> None:
+    if options.context or options.all:
+        raise InputError("a mixture has no restaurants of its own: inspect its parts")
+    if options.json:
+        return emit([json_text(model.to_facts() | {"types": len(model.words) - 1})])
+    rows = [
+        (f"{weight:.4f}", repr(part)[1:-1]) for weight, part in zip(model.weights, model.parts, strict=True)
+    ]
+    emit([f"A mixture over {len(model.words) - 1:,} types.", "", *aligned([("weight", "part"), *rows])])
+
+
 def inspect(options: Namespace) -> None:
     top = 10 if options.top is None and not options.all else options.top
     require_integer("`top`", 1 if top is None else top, 1)
     model = load(options.model)
+    if not isinstance(model, LanguageModel):
+        return _inspect_mixture(model, options)
     seating, words = model.seating(), model.words
     restaurants = [
         (

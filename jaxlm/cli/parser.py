@@ -27,6 +27,10 @@ def _flag(parser: Any, option: str, explanation: str) -> None:
 
 def _text(parser: Any, nargs: str) -> None:
     parser.add_argument("text", nargs=nargs, metavar="TEXT", help="one sentence a line; - is standard input")
+    _layout(parser)
+
+
+def _layout(parser: Any) -> None:
     parser.add_argument("--encoding", default="utf-8", metavar="E", help="of text with no byte-order mark")
     _flag(parser, "--ids", "each line begins with an id")
     _flag(parser, "--counts", "each line ends with the number of times that it occurs")
@@ -91,6 +95,40 @@ def _score(parser: argparse.ArgumentParser) -> None:
     rows = parser.add_mutually_exclusive_group()
     _flag(rows, "--sentences", "a row for each line")
     _flag(rows, "--words", "a row for each token")
+    parser.add_argument(
+        "--column", metavar="NAME", help="TEXT is a CSV or TSV table; rows carry its other columns"
+    )
+    _flag(parser, "--entropy", "add the entropy of the next word, before each token; implies --words")
+    parser.add_argument(
+        "--interval",
+        type=float,
+        nargs="?",
+        const=0.95,
+        metavar="P",
+        help="add an HPYLM's credible interval of each surprisal (default 0.95); implies --words",
+    )
+    _flag(parser, "--no-start", "begin each line with no context, not with <s>")
+    _flag(parser, "--no-end", "do not score </s>")
+    _flag(parser, "--adapt", "learn from the document so far; each file is one")
+    parser.add_argument(
+        "--valid",
+        action="append",
+        metavar="TEXT",
+        help="fit the settings of --adapt on this; may be repeated",
+    )
+
+
+def _mix(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "models", nargs="+", metavar="MODEL", help="two or more, of any kinds and vocabularies"
+    )
+    _output(parser, "MODEL")
+    weights = parser.add_mutually_exclusive_group()
+    weights.add_argument("--valid", metavar="TEXT", help="fit the weights on this held-out text")
+    weights.add_argument(
+        "--weights", type=numbers, metavar="W,...", help="one for each model (default equal)"
+    )
+    _layout(parser)
 
 
 def _predict(parser: argparse.ArgumentParser) -> None:
@@ -159,7 +197,7 @@ def _validate(parser: argparse.ArgumentParser) -> None:
 _COMMANDS = (  # name, module, whether it takes a MODEL, its options, what it does
     ("demo", "demo", False, lambda parser: None, "train on Python's own documentation and show the result"),
     ("train", "training", False, _train, "train a model on text"),
-    ("score", "model_commands", True, _score, "perplexity, or the log probability of each line or token"),
+    ("score", "scoring", True, _score, "perplexity, or the log probability of each line or token"),
     ("predict", "model_commands", True, _predict, "the most probable next words"),
     ("generate", "model_commands", True, _generate, "draw sentences"),
     (
@@ -170,6 +208,7 @@ _COMMANDS = (  # name, module, whether it takes a MODEL, its options, what it do
         "sizes, hyperparameters, diagnostics and one restaurant's tables",
     ),
     ("compare", "comparing", False, _compare, "the evidence and leave-one-out score of each model"),
+    ("mix", "mixing", False, _mix, "make one model of several"),
     ("decode", "model_commands", True, _decode, "the latent words of new text"),
     ("table", "model_commands", True, _table, "which words each latent word emits"),
     ("export", "model_commands", True, _export, "write an ARPA file"),

@@ -4,8 +4,9 @@ import math
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import partial
 from itertools import islice
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -15,15 +16,19 @@ from jaxlm.files.container import write_container
 from jaxlm.files.flat import Arrays
 from jaxlm.files.writing import replacing
 from jaxlm.limits import require_integer, require_memory
+from jaxlm.models.adaptation import Adaptation, fitted
 from jaxlm.models.predictor import Predictor
-from jaxlm.models.scores import Scores, sentence_columns, summary, word_columns
-from jaxlm.text.encoding import Text, encode, predicted
+from jaxlm.models.scores import entropies, in_bits, scored, sentence_columns, summary, word_columns
+from jaxlm.text.encoding import Text, encode
 from jaxlm.text.reading import FilePath
 from jaxlm.text.sources import Layout, Sentences, sources_of
+from jaxlm.text.tables import encode_column
 from jaxlm.text.vocabulary import MARKERS, Vocabulary
 from jaxlm_reference import hpylm
-from jaxlm_reference.records import END, START, Array
+from jaxlm_reference.records import END, START, Array, Lines
 from jaxlm_reference.snapshot import BackoffModel
+
+Adapt = bool | Adaptation
 
 
 class State(NamedTuple):
@@ -48,50 +53,116 @@ class Model(ABC):
         return self.vocabulary.words
 
     def encode(
-        self, sentences: Sentences, encoding: str = "utf-8", *, ids: bool = False, counts: bool = False
+        self,
+        sentences: Sentences,
+        encoding: str = "utf-8",
+        *,
+        ids: bool = False,
+        counts: bool = False,
+        column: str | None = None,
     ) -> Text:
-        """Word ids, which every scoring method takes in place of sentences. The rest is as for `fit`."""
-        return encode(sources_of(sentences, self.vocabulary, Layout(encoding, ids, counts)), self.vocabulary)
+        """Word ids, which every scoring method takes in place of sentences.
 
-    def _as_text(self, sentences: Sentences | Text) -> Text:
-        if not isinstance(sentences, Text):
-            return self.encode(sentences)
+        With `column`, `sentences` is a data frame, or CSV or TSV files, and each cell of that column is one.
+        The rest is as for `fit`.
+        """
+        layout = Layout(encoding, ids, counts)
+        if column is not None:
+            return encode_column(sentences, column, self.vocabulary, layout)
+        return encode(sources_of(sentences, self.vocabulary, layout), self.vocabulary)
+
+    def _as_text(self, sentences: Sentences | Text, column: str | None = None) -> Text:
+        if not isinstance(sentences, Text) or column is not None:
+            return self.encode(cast(Sentences, sentences), column=column)
         if sentences.vocabulary is not self.vocabulary and sentences.vocabulary != self.vocabulary:
             raise InputError("the text was encoded by a model with another vocabulary")
         return sentences
 
-    def _scored(self, sentences: Sentences | Text) -> Scores:
-        text = self._as_text(sentences)
-        mask = predicted(text.lines, self.vocabulary.ngrams)
-        probabilities = self._predictor.probabilities(text.lines)[mask]
-        if not probabilities.min(initial=1.0) >= np.finfo(float).tiny:
-            raise InputError(
-                "a probability is under 1e-308, too small to hold: train with a larger `strength`"
-            )
-        return Scores(text, mask, np.log(probabilities))
+    def log_probs(
+        self, sentences: Sentences | Text, *, adapt: Adapt = False, start: bool = True, end: bool = True
+    ) -> Array:
+        """The natural log probability of each predicted token, `</s>` included, in one flat array.
 
-    def log_probs(self, sentences: Sentences | Text) -> Array:
-        """The natural log probability of each predicted token, `</s>` included, in one flat array."""
-        return self._scored(sentences).log_probs
+        Args:
+            adapt: learn from the document so far, which is each file, or else all the sentences. It may be
+                what `fit_adaptation` returns. The model does not change.
+            start: if False, each sentence begins with no context, as a fragment does, and not with `<s>`.
+            end: if False, `</s>` is not scored.
+        """
+        return scored(self._predictor, self._as_text(sentences), adapt, start, end).log_probs
 
-    def score_words(self, sentences: Sentences | Text) -> Arrays:
-        """Columns line, position, token, unseen, log_prob and surprisal (in bits), a row for each token."""
-        return word_columns(self._scored(sentences))
+    def score_words(
+        self,
+        sentences: Sentences | Text,
+        *,
+        column: str | None = None,
+        entropy: bool = False,
+        interval: float | None = None,
+        adapt: Adapt = False,
+        start: bool = True,
+        end: bool = True,
+    ) -> Arrays:
+        """Columns line, position, token, unseen, log_prob and surprisal (in bits), a row for each token.
 
-    def score_sentences(self, sentences: Sentences | Text) -> Arrays:
-        """Columns line, tokens, unseen, log_prob and surprisal, a row for each line, blank ones included."""
-        return sentence_columns(self._scored(sentences), lambda: self.prob(MARKERS[END], MARKERS[:1]))
+        Args:
+            column: of a table, as for `encode`. Its other columns follow `line` in every row.
+            entropy: add that of the next word just before each token, in bits: its expected surprisal.
+            interval: for an HPYLM, add surprisal_low and surprisal_high, with this posterior mass between.
+            adapt, start, end: as for `log_probs`.
+        """
+        if interval is not None and adapt:
+            raise InputError("`interval` cannot go with `adapt`, which has no posterior")
+        predictor, ends = self._predictor, {}
+        scores = scored(predictor, self._as_text(sentences, column), adapt, start, end)
+        if interval is not None:
+            high, low = in_bits(self._log_intervals(scores.text.lines, scores.mask, interval)).T
+            ends = {"surprisal_low": low, "surprisal_high": high}
+        return word_columns(scores, ends | ({"entropy": entropies(predictor, scores)} if entropy else {}))
 
-    def evaluate(self, sentences: Sentences | Text) -> dict[str, Any]:
-        """perplexity (of seen words, or None without any), perplexity_with_oov, tokens and oov."""
-        return summary(self._scored(sentences))
+    def score_sentences(
+        self,
+        sentences: Sentences | Text,
+        *,
+        column: str | None = None,
+        adapt: Adapt = False,
+        start: bool = True,
+        end: bool = True,
+    ) -> Arrays:
+        """Columns line, tokens, unseen, log_prob and surprisal, a row for each line, blank ones included.
 
-    def perplexity(self, sentences: Sentences | Text, with_oov: bool = False) -> float:
-        """Per token, `</s>` included. Unseen words count only `with_oov`."""
-        value = self.evaluate(sentences)["perplexity_with_oov" if with_oov else "perplexity"]
-        if value is None:
+        The keywords are as for `score_words`.
+        """
+        scores = scored(self._predictor, self._as_text(sentences, column), adapt, start, end)
+        return sentence_columns(scores, partial(self.prob, MARKERS[END], MARKERS[:start]) if end else None)
+
+    def evaluate(
+        self, sentences: Sentences | Text, *, adapt: Adapt = False, start: bool = True, end: bool = True
+    ) -> dict[str, Any]:
+        """perplexity (of seen words, or None without any), perplexity_with_oov, tokens and oov.
+
+        The keywords are as for `log_probs`.
+        """
+        return summary(scored(self._predictor, self._as_text(sentences), adapt, start, end))
+
+    def perplexity(
+        self,
+        sentences: Sentences | Text,
+        with_oov: bool = False,
+        *,
+        adapt: Adapt = False,
+        start: bool = True,
+        end: bool = True,
+    ) -> float:
+        """Per token, `</s>` included. Unseen words count only `with_oov`. The rest is as for `log_probs`."""
+        result = self.evaluate(sentences, adapt=adapt, start=start, end=end)
+        if (value := result["perplexity_with_oov" if with_oov else "perplexity"]) is None:
             raise InputError("every predicted word is unseen: ask for the perplexity with_oov")
         return float(value)
+
+    def fit_adaptation(self, valid: Sentences | Text) -> Adaptation:
+        """The settings of `adapt` that suit this model on documents like these. The model does not change."""
+        scores = scored(self._predictor, self._as_text(valid), True, True, True)
+        return fitted(scores.text, scores.own)
 
     def prob(self, word: str, context: Sequence[str] = ()) -> float:
         """p(word | context). A context is mid-sentence unless it begins with `<s>`."""
@@ -163,6 +234,10 @@ class Model(ABC):
         write_container(path, *self.to_state())
 
     @abstractmethod
+    def to_facts(self) -> dict[str, Any]:
+        """What the model is, as JSON values."""
+
+    @abstractmethod
     def to_state(self) -> tuple[dict[str, Any], Arrays]:
         """All of the model, as the JSON values and the arrays of its file."""
 
@@ -174,6 +249,10 @@ class Model(ABC):
     @property
     @abstractmethod
     def _predictor(self) -> Predictor: ...
+
+    def _log_intervals(self, lines: Lines, mask: Array, level: float) -> Array:
+        """(words under the mask, 2): the ends of each log probability's credible interval."""
+        raise InputError(f"`interval` needs an HPYLM, which this {type(self).__name__} is not")
 
     def _backoff_model(self, words: int | None, seed: int) -> BackoffModel:
         """The n-gram model to export."""

@@ -29,6 +29,8 @@ class Text(NamedTuple):
     line_ids: list[str] | None  # (line_count,), if the lines began with ids
     unseen_at: Array  # (unseen,) int64: positions in `lines.words`
     unseen_words: list[str]
+    file_ends: list[int]  # the number of each file's last line
+    carried: dict[str, Array]  # the other columns, each (line_count,), if the lines were a table's cells
 
 
 class _Refusal(Exception):
@@ -133,7 +135,7 @@ def number_text(sources: list[Source], numbering: Numbering) -> Text:
     """New words keep the ids that `numbering` gave them. Lines count on from one source to the next."""
     # One buffer that grows in place: many small arrays would leave the heap in pieces.
     buffer, every_length, every_count = bytearray(), [np.zeros(0, np.int64)], [np.zeros(0, np.int64)]
-    line_ids: list[str] = []
+    line_ids, file_ends, done = list[str](), list[int](), 0
     for source in sources:
         for batch, ids, lengths in _encoded_batches(source, numbering):
             counts = (lengths > 0) * np.array(batch.counts or 1)
@@ -151,10 +153,12 @@ def number_text(sources: list[Source], numbering: Numbering) -> Text:
             every_length.append(lengths)
             every_count.append(counts)
             line_ids += batch.ids or []
+            done += len(lengths)
+        file_ends.append(done)
     lengths, counts = np.concatenate(every_length), np.concatenate(every_count)
     line = np.repeat(np.arange(len(lengths)), counts)
     lines = lines_of(np.frombuffer(buffer, np.int32), lengths[line])
-    return Text(numbering.vocabulary, lines, line + 1, len(lengths), line_ids or None, line[:0], [])
+    return Text(numbering.vocabulary, lines, line + 1, done, line_ids or None, line[:0], [], file_ends, {})
 
 
 def encode(sources: list[Source], vocabulary: Vocabulary) -> Text:
@@ -166,6 +170,13 @@ def encode(sources: list[Source], vocabulary: Vocabulary) -> Text:
     unseen = [numbering.new_words[n] for n in (words[unseen_at] - len(vocabulary)).tolist()]
     words[unseen_at] = vocabulary.unseen
     return text._replace(unseen_at=unseen_at, unseen_words=unseen)
+
+
+def without_starts(text: Text) -> Text:
+    """With no `<s>`, so that each sentence begins with no context."""
+    (words, bounds), unseen_at = text.lines, text.unseen_at
+    lines = Lines(words[words != START], bounds - np.arange(len(bounds)))
+    return text._replace(lines=lines, unseen_at=unseen_at - np.searchsorted(bounds, unseen_at, "right"))
 
 
 def predicted(lines: Lines, ngrams: bool) -> Array:

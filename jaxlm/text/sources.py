@@ -3,7 +3,7 @@
 import os
 import re
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -43,14 +43,18 @@ def place(name: str | None, number: int) -> str:
     return f"sentence {number}" if name is None else f"{name}, line {number}"
 
 
+def paths_in(sentences: object) -> Sequence[FilePath]:
+    """The files that this names, if any."""
+    if isinstance(sentences, list | tuple) and sentences and isinstance(sentences[0], os.PathLike):
+        return sentences
+    return [sentences] if isinstance(sentences, str | os.PathLike) else []
+
+
 def sources_of(sentences: Sentences, vocabulary: Vocabulary, layout: Layout) -> list[Source]:
     """One source for each file, or one for all the token lists."""
     if isinstance(sentences, str) and len(sentences.split()) > 1 and not os.path.exists(sentences):  # noqa: PTH110
         raise InputError(f"there is no file {reprlib.repr(sentences)}: give text as lists of words")
-    paths: Any = [sentences] if isinstance(sentences, str | os.PathLike) else None
-    if isinstance(sentences, list | tuple) and sentences and isinstance(sentences[0], os.PathLike):
-        paths = sentences
-    if paths:
+    if paths := paths_in(sentences):
         evidence = 2 if len(paths) == 1 else 20  # among many files, a short one is odd by chance
         return [
             Source(_file_batches(path, vocabulary, layout, evidence), name_of(path), evidence)
@@ -58,11 +62,19 @@ def sources_of(sentences: Sentences, vocabulary: Vocabulary, layout: Layout) -> 
         ]
     if hasattr(sentences, "columns"):
         raise InputError("a table is not a text: pass the column that holds the sentences")
+    if hasattr(sentences, "to_numpy") and hasattr(sentences, "iloc") and not (layout.ids or layout.counts):
+        return [column_source(sentences.to_numpy(object, na_value=""), vocabulary)]
     if not isinstance(sentences, Iterable):
         raise InputError(f"expected a path or lists of words, not {reprlib.repr(sentences)}")
     if layout.ids or (layout.counts and not isinstance(sentences, Mapping)):
         raise InputError("`ids` and `counts` describe files. To count token lists, pass a mapping")
     return [Source(_listed_batches(sentences, vocabulary), None)]
+
+
+def column_source(cells: Iterable[Any], vocabulary: Vocabulary) -> Source:
+    """Each cell of a table's column is a sentence, as a string or as tokens."""
+    split = (vocabulary.split(cell) if isinstance(cell, str) else cell for cell in cells)
+    return Source(_listed_batches(split, vocabulary), None)
 
 
 def _in_batches(items: Iterable[Any]) -> Iterator[tuple[int, list[Any]]]:

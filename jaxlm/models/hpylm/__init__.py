@@ -9,10 +9,9 @@ import numpy as np
 from jaxlm.errors import InputError
 from jaxlm.files.flat import Arrays
 from jaxlm.limits import require_integer, require_memory
-from jaxlm.maths.credible import draw_probabilities
 from jaxlm.maths.samplers import Fixed
 from jaxlm.models.base import LanguageModel
-from jaxlm.models.hpylm import comparison
+from jaxlm.models.hpylm import comparison, intervals
 from jaxlm.models.hpylm.chain import hpylm_chains, posterior_of
 from jaxlm.models.hpylm.posterior import HpylmPosterior
 from jaxlm.models.settings import Settings
@@ -174,6 +173,8 @@ class HPYLM(LanguageModel):
         require_integer("`draws`", draws, 1)
         require_integer("`seed`", seed, 0)
         require_memory(8 * draws * len(words), "so many draws")
-        queries = self._queries(words, contexts)
-        counts, depth = path_counts(self.snapshot, queries), np.diff(queries.bounds) - 1
-        return draw_probabilities(counts, *self.hyperparameters, depth, draws, np.random.default_rng(seed))
+        seeds = np.random.SeedSequence(seed).generate_state(len(words), np.uint64)
+        return np.exp(intervals.log_draws(self.snapshot, self._queries(words, contexts), draws, seeds).T)
+
+    def _log_intervals(self, lines: Lines, mask: Array, level: float) -> Array:
+        return intervals.log_intervals(self.snapshot, lines, mask, level)

@@ -108,10 +108,17 @@ class Mixture(Model):
         parts = [self._widened[n].as_part(self._parts[n]._backoff_model(words, seed)) for n in used]
         return interpolated(parts, [self.weights[n] for n in used])
 
+    def to_facts(self) -> dict[str, Any]:
+        """The weights, and each part's facts, as JSON values."""
+        return {
+            "kind": self.kind,
+            "weights": list(self.weights),
+            "parts": [p.to_facts() for p in self._parts],
+        }
+
     def to_state(self) -> tuple[dict[str, Any], Arrays]:
-        """The weights, and all of each part, as the JSON values and the arrays of a file."""
-        facts, arrays = zip(*(part.to_state() for part in self._parts), strict=True)
-        return {"kind": self.kind, "weights": list(self.weights), "parts": list(facts)}, flatten(arrays)
+        """All of the mixture, as the JSON values and the arrays of its file."""
+        return self.to_facts(), flatten([part.to_state()[1] for part in self._parts])
 
     @classmethod
     def from_state(cls, facts: dict[str, Any], arrays: Arrays) -> Self:

@@ -2,6 +2,7 @@
 
 from jaxlm_reference.snapshot.arpa import arpa_sections
 from jaxlm_reference.snapshot.backoff import BackoffModel, backoff_model, pruned
+from jaxlm_reference.snapshot.credible import draw_log_probabilities
 from jaxlm_reference.snapshot.generation import (
     RunningTotals,
     draw_each,
@@ -26,6 +27,7 @@ __all__ = [
     "customers_of",
     "distribution",
     "draw_each",
+    "draw_log_probabilities",
     "draw_next",
     "draw_sentences",
     "interpolated",
