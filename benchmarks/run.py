@@ -14,6 +14,7 @@ BENCHMARKS = (
     "comparison",
     "latent_moves",
     "latent_prediction",
+    "documents",
     "interfaces",
     "gpu",
 )

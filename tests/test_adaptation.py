@@ -9,7 +9,7 @@ import pytest
 import jaxlm
 from conftest import GROUPS, assert_same_model, grammar_sentences, write_lines
 from jaxlm import InputError
-from jaxlm_reference.caches import SPANS
+from jaxlm_reference.caches import HALVING_COUNT, HALVING_PROBABILITY, SPANS
 
 PAST = [["the", "owl", "sees", "a", "gnu"], ["the", "owl", "sees", "a", "fox"], ["gnu", "the", "owl", "sees"]]
 
@@ -42,24 +42,27 @@ def test_it_sums_to_1_and_never_sees_the_word_or_what_follows(request, name, sta
 
 def test_it_follows_its_formula(plain):
     """With constant gates, and counts summed afresh over the whole past."""
-    gates = np.zeros(np.shape(jaxlm.Adaptation().gates))
+    gates, text = np.zeros(np.shape(jaxlm.Adaptation().gates)), PAST + story(0, 40)
     gates[0] = np.linspace(-2, 1, gates.shape[1])
-    lines = [["<s>", *(w if w in plain.words else "<unk>" for w in words), "</s>"] for words in PAST * 2]
-    past, expected = [], []
-    for now, gram in enumerate(line[:n] for line in lines for n in range(1, len(line) + 1)):
-        if len(gram) == 1:
+    lines = [["<s>", *(w if w in plain.words else "<unk>" for w in words), "</s>"] for words in text]
+    past, expected = [], []  # of each n-gram that was read: when, and what it added to each cache
+    for now, line in enumerate(whole[:n] for whole in lines for n in range(1, len(whole) + 1)):
+        if len(line) == 1:
             continue
-        own = plain.prob(gram[-1], gram[:-1])
+        own = plain.prob(line[-1], line[:-1])
         above, below = own, 1.0
-        for then, earlier, its_own in past:
-            for n in range(1, min(len(gram), len(earlier), 4) + 1):
-                if earlier[-n:-1] == gram[-n:-1] and earlier[-1] != "<unk>":
-                    left = np.exp(gates[0, 2 * n - 2 : 2 * n] - (now - then) / SPANS[n - 1]).sum()
-                    count = left / (1 + its_own * [100, 10, 1, 1][n - 1])
-                    above, below = above + count * (earlier[-1] == gram[-1]), below + count
-        past.append((now, gram, own))
+        for depth in range(min(len(line), 4)):
+            gram, count, total = line[-depth - 1 :], np.zeros(3), np.zeros(3)
+            for earlier, then, added in past:
+                if earlier[:-1] == gram[:-1]:
+                    left = added * np.exp((then - now) / SPANS[depth])
+                    count, total = count + left * (earlier == gram), total + left
+            weights = np.exp(gates[0, 3 * depth : 3 * depth + 3])
+            above, below = above + weights @ count, below + weights @ total
+            shares = np.array([1, 1, count[0] / (count[0] + HALVING_COUNT[depth])])
+            past.append((gram, now, shares * (gram[-1] != "<unk>") / (1 + own / HALVING_PROBABILITY[depth])))
         expected.append(above / below)
-    np.testing.assert_allclose(np.exp(plain.log_probs(PAST * 2, adapt=jaxlm.Adaptation(gates))), expected)
+    np.testing.assert_allclose(np.exp(plain.log_probs(text, adapt=jaxlm.Adaptation(gates))), expected)
 
 
 def test_each_file_is_a_document_and_the_model_does_not_change(folder, plain):
@@ -71,11 +74,11 @@ def test_each_file_is_a_document_and_the_model_does_not_change(folder, plain):
 
 
 def test_the_distant_past_fades_and_a_long_document_has_no_seams(plain, monkeypatch):
-    text = story(0, 1000) * 16
+    text = story(0, 1000) * 24
     plain_start, odd_start = (plain.log_probs(first + text, adapt=True) for first in ([], PAST * 50))
     gap = abs(odd_start[-len(plain_start) :] - plain_start)
     assert gap[:100].max() > 0.1 and gap[-1000:].max() < 1e-6
-    monkeypatch.setattr("jaxlm.models.adaptation._WINDOW", 60_001)
+    monkeypatch.setattr("jaxlm.models.adaptation._WINDOW", 90_001)
     np.testing.assert_allclose(plain.log_probs(text, adapt=True), plain_start, atol=1e-6)
 
 

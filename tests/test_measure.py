@@ -20,8 +20,9 @@ def path(levels, base):
 
 def draw(levels, base, discount, strength, depth=None):
     depths = np.array([len(levels) - 1 if depth is None else depth])
+    seeds = np.arange(len(levels), dtype=np.uint64)[None]
     hyper = Hyperparameters(np.array([discount], float), np.array([strength], float))
-    return np.exp(draw_log_probabilities(path(levels, base), hyper, depths, DRAWS, new_rng(0))[0])
+    return np.exp(draw_log_probabilities(path(levels, base), hyper, depths, DRAWS, seeds)[0])
 
 
 @numba.njit
@@ -89,9 +90,7 @@ def test_draws_cycle_over_samples_and_keep_queries_apart():
     ones = np.ones_like(dish)
     counts = PathCounts(dish, ones, 10**9 * ones, 2 * ones, np.zeros((2, 1), int), np.full(2, 0.1))
     hyper = Hyperparameters(np.full((2, 1), 0.5), np.ones((2, 1)))
-    drawn = np.exp(
-        draw_log_probabilities(counts, hyper, np.zeros(2, int), 3, np.arange(2, dtype=np.uint64))
-    ).T
+    drawn = np.exp(draw_log_probabilities(counts, hyper, np.zeros(2, int), 3, np.uint64([[0], [1]]))).T
     np.testing.assert_allclose(
         drawn, [[0.1, 0.3], [0.5, 0.7], [0.1, 0.3]], atol=1e-4
     )  # six standard deviations

@@ -65,9 +65,10 @@ def test_a_data_frame_keeps_its_types_and_a_missing_cell_is_blank(plain):
 
 def test_several_tables_with_one_column_or_empty_rows(folder, plain):
     (folder / "a.csv").write_text('\ntext\nthe cat , a dog\n\n"the owl, "" x"\n')
-    (folder / "b.csv").write_text(" text \nsees\n")
+    (folder / "b.csv").write_text(" text ;\nsees;\n")
     columns = plain.score_sentences([folder / "a.csv", folder / "b.csv"], column="text")
     assert columns["tokens"].tolist() == [6, 5, 2]
+    assert list(plain.score_sentences(folder / "b.csv", column="TEXT")) == list(plain.score_sentences([]))
 
 
 @pytest.mark.parametrize(
@@ -122,8 +123,8 @@ def test_intervals_follow_each_tokens_context_in_any_batch(plain, sentences):
     draws = -np.log2(plain.prob_draws(rows["token"].tolist(), contexts, draws=400))
     inside = ((rows["surprisal_low"] < draws) & (draws < rows["surprisal_high"])).mean(axis=0)
     assert abs(inside - 0.8).max() < 5 * np.sqrt(2 * 0.8 * 0.2 / 400)
-    alone = plain.score_words(sentences[39:40], interval=0.8)["surprisal_low"]
-    np.testing.assert_array_equal(alone, rows["surprisal_low"][rows["line"] == 40])
+    alone = [plain.score_words([words], interval=0.8)["surprisal_low"] for words in sentences[:40]]
+    np.testing.assert_array_equal(np.concatenate(alone), rows["surprisal_low"])
 
 
 def test_the_command_adds_both_and_refuses_what_has_no_meaning(cli, plain):

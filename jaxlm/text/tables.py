@@ -29,14 +29,18 @@ def unused_name(name: Any, taken: Container[Any]) -> Any:
     return unused_name(f"input_{name}", taken) if name in taken else name
 
 
+def _places_of(column: str, names: Sequence[Any]) -> list[int]:
+    """Case matters only where it tells two columns apart."""
+    wanted = normal_form(str(column)).casefold()
+    alike = [place for place, name in enumerate(names) if normal_form(str(name)).strip().casefold() == wanted]
+    return [place for place, name in enumerate(names) if name == column] or alike
+
+
 def _place_of(column: str, names: Sequence[Any], where: str) -> int:
-    places = [place for place, name in enumerate(names) if normal_form(str(name)) == normal_form(str(column))]
-    if len(places) != 1:
-        raise InputError(
-            f"`column` {column!r} stands {len(places)} times in {where}"
-            if places
-            else f"`column` {column!r} is not in {where}, which has {reprlib.repr(list(names))}"
-        )
+    if not (places := _places_of(column, names)):
+        raise InputError(f"`column` {column!r} is not in {where}, which has {reprlib.repr(list(names))}")
+    if len(places) > 1:
+        raise InputError(f"`column` {column!r} stands {len(places)} times in {where}")
     return places[0]
 
 
@@ -68,11 +72,13 @@ def _read_table(path: FilePath, column: str, encoding: str) -> _Table:
         cells = next(
             csv.reader([heading[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True)
         )
-        return normal_form(str(column)) in (normal_form(cell.strip()) for cell in cells), len(cells)
+        return bool(_places_of(column, cells)), len(cells)
 
     rows = _rows(lines, max(_SEPARATORS, key=fit), name)
     names = [cell.strip() for cell in next(rows, (0, []))[1]]
     _place_of(column, names, f"the first row of {name}")
+    while not names[-1] and column:  # separators at the ends of the lines
+        names.pop()
     cells = []
     for number, row in rows:
         if any(map(str.strip, row[len(names) :])):

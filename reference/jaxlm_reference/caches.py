@@ -1,8 +1,9 @@
 """Decaying counts of the n-grams that a document has held so far.
 
-There are two caches for each length of n-gram, one quick to forget and one slow. A word that is read adds to
-its dish and its context in each, after it has been predicted. It adds less the better the model predicted it,
-so that the caches hold what is particular to this document. Counts are decayed only when they are looked at.
+Each length of n-gram has three caches: one quick to forget, one slow, and one of what has recurred while the
+quick one still held it, since a word seen twice is far likelier to come again than a word seen once. A word
+adds to its dish and its context in each, after it has been predicted. It adds less the better the model
+predicted it, so that the caches hold what is particular to this document. Counts decay when they are read.
 """
 
 from typing import NamedTuple
@@ -14,43 +15,49 @@ from jaxlm_reference.support.index import Trie, index_of, only_root
 from jaxlm_reference.support.jit import inline, kernel, prefetch, record
 from jaxlm_reference.support.level_order import index_lines, trie_of
 
-# All of these were chosen on validation text. A row is for n-grams of 1, 2, 3 or 4 words.
-SPANS = np.array([[50.0, 500], [100, 5000], [300, 5000], [300, 5000]])  # tokens in which a count falls to 1/e
-_HALVED_AT = np.array([0.01, 0.1, 1, 1])  # a word with this probability adds a half
+# All were chosen on validation text. Each array has an entry for n-grams of 1, 2, 3 and 4 words.
+# The tokens in which a count falls to 1/e, in the quick, slow and recurring caches:
+SPANS = np.array([[60.0, 1000, 200], [200, 10_000, 500], [200, 10_000, 1000], [200, 10_000, 1000]])
+HALVING_PROBABILITY = np.array([0.002, 0.1, 1, 1])  # a word that had this probability adds a half
+HALVING_COUNT = np.array([0.3, 1, 1, 1])  # and so does one with this quick count, to the recurring cache
 _RECENT = 100  # tokens over which the caches' success is averaged
 _RAREST = 1e-6  # a rarer word says no more about the next one
 
-CACHES, CUES = SPANS.size, 5
-_TALLY = record(quick=np.float64, slow=np.float64, time=np.int64)
+CACHES, SLOW_BIGRAMS = SPANS.size, 4
+_TALLY = record(quick=np.float64, slow=np.float64, recurring=np.float64, time=np.int64)
+
+# exp(-age / span) is the product of an entry for the age's low bits and one for its high bits.
+_LOW_BITS = 8
 
 
 class Evidence(NamedTuple):
-    """What the caches held just before each word."""
+    """What the caches held just before each word. Only `counts` depends on the word itself."""
 
     counts: Array  # (words, CACHES): of that word, in its context
     totals: Array  # (words, CACHES): of all words in that context
-    # (words, CUES): signs of how far to trust the caches, none of which depends on the word. They are 1,
-    # log(1 + total) of the slow bigram and trigram caches, the last word's surprisal, and how much better
-    # than the model the slow bigram cache has lately predicted.
-    cues: Array
+    surprise: Array  # (words,): the scaled surprisal of the word before, which is 0 at about 7 bits
+    success: Array  # (words,): from 0 to 1, how well the slow bigram cache has lately done beside the model
 
 
 class Caches(NamedTuple):
     trie: Trie  # of the whole document. An n-gram that is yet to come has counts of 0, like any other.
-    words: Array  # (words,) int32
     nodes: Array  # (words,) int32: the longest n-gram that ends at each
     probabilities: Array  # (words,): the model's own
     is_kept: Array  # (words,) bool: whether it enters the caches
+    decays: Array  # (lengths, steps, 3): by the low bits of an age, and then by its high bits
     dishes: Array  # (nodes,) _TALLY
     contexts: Array  # (restaurants,) _TALLY
+    latest: Array  # (2,): the surprise and success after the last word that was read
 
 
 def empty_caches(lines: Lines, probabilities: Array, is_kept: Array) -> Caches:
     """Ready to `read` this document."""
     grams, _, nodes = index_lines(only_root(), 0, lines, len(SPANS))
-    trie = trie_of(index_of(grams), len(SPANS))
+    trie, low = trie_of(index_of(grams), len(SPANS)), 1 << _LOW_BITS
+    ages = np.append(np.arange(low), np.arange(0, len(nodes), low))
+    decays = np.exp(-np.minimum(ages[:, None] / SPANS[:, None], 200))  # denormal numbers are slow
     tallies = np.zeros(len(grams), _TALLY), np.zeros(trie.levels[-2], _TALLY)
-    return Caches(trie, lines.words, nodes, probabilities, is_kept, *tallies)
+    return Caches(trie, nodes, probabilities, is_kept, decays, *tallies, np.zeros(2))
 
 
 @inline
@@ -63,47 +70,67 @@ def _depth(caches: Caches, dish: int) -> int:
 
 
 @inline
-def _decayed(tallies: Array, node: int, depth: int, now: int) -> tuple[float, float]:
-    tally = tallies[node]
-    if tally.slow == 0:
-        return 0.0, 0.0
-    age = now - tally.time
-    return tally.quick * np.exp(-age / SPANS[depth, 0]), tally.slow * np.exp(-age / SPANS[depth, 1])
+def _decayed(caches: Caches, tallies: Array, node: int, depth: int, now: int) -> tuple[float, float, float]:
+    tally, decays = tallies[node], caches.decays
+    low, high = (now - tally.time) % (1 << _LOW_BITS), (1 << _LOW_BITS) + ((now - tally.time) >> _LOW_BITS)
+    return (
+        tally.quick * decays[depth, low, 0] * decays[depth, high, 0],
+        tally.slow * decays[depth, low, 1] * decays[depth, high, 1],
+        tally.recurring * decays[depth, low, 2] * decays[depth, high, 2],
+    )
 
 
 @inline
-def _note_and_add(tallies: Array, node: int, depth: int, now: int, added: float, noted: Array) -> None:
-    quick, slow = _decayed(tallies, node, depth, now)
-    noted[now, 2 * depth], noted[now, 2 * depth + 1] = quick, slow
-    tally = tallies[node]
-    tally.quick, tally.slow, tally.time = quick + added, slow + added, now
+def _count(caches: Caches, dish: int, depth: int, now: int, evidence: Evidence, row: int) -> None:
+    """Note the counts of a dish and of its context, and then add to both."""
+    context = caches.trie.lookup.grams[dish].prefix
+    own = _decayed(caches, caches.dishes, dish, depth, now)
+    every = _decayed(caches, caches.contexts, context, depth, now)
+    for cache in range(3):
+        evidence.counts[row, 3 * depth + cache], evidence.totals[row, 3 * depth + cache] = (
+            own[cache],
+            every[cache],
+        )
+    added = caches.is_kept[now] / (1 + caches.probabilities[now] / HALVING_PROBABILITY[depth])
+    recurred = added * own[0] / (own[0] + HALVING_COUNT[depth])
+    for tally, held in ((caches.dishes[dish], own), (caches.contexts[context], every)):
+        tally.quick, tally.slow, tally.recurring = held[0] + added, held[1] + added, held[2] + recurred
+        tally.time = now
 
 
 @kernel
-def read(caches: Caches, start: int, stop: int, evidence: Evidence) -> None:
-    """Note the evidence before each of these positions, and then add its word. Earlier ones must be read."""
-    grams, (counts, totals, cues) = caches.trie.lookup.grams, evidence
-    for now in range(start, stop):
-        ahead = caches.nodes[min(now + 8, stop - 1)]
+def _read(caches: Caches, start: int, evidence: Evidence) -> None:
+    grams, latest = caches.trie.lookup.grams, caches.latest
+    for row in range(len(evidence.counts)):
+        now = start + row
+        ahead = caches.nodes[min(now + 8, len(caches.nodes) - 1)]
         prefetch(grams, ahead)
         prefetch(caches.dishes, ahead)
         dish, probability = caches.nodes[now], caches.probabilities[now]
+        is_start = grams[dish].word == START
         for depth in range(_depth(caches, dish), -1, -1):
-            added = caches.is_kept[now] / (1 + probability / _HALVED_AT[depth])
-            _note_and_add(caches.dishes, dish, depth, now, added, counts)
-            _note_and_add(caches.contexts, grams[dish].prefix, depth, now, added, totals)
+            _count(caches, dish, depth, now, evidence, row)
             dish = grams[dish].suffix
-        cues[now, 0], cues[now, 1], cues[now, 2] = 1.0, np.log(1 + totals[now, 3]), np.log(1 + totals[now, 5])
-        if now + 1 < len(cues):
-            is_start, recalled = caches.words[now] == START, counts[now, 3] / (1 + totals[now, 3])
-            cues[now + 1, 3] = 0.0 if is_start else -np.log(max(probability, _RAREST)) / 5 - 1  # about 0
-            success = 5 * recalled / (recalled + 4 * probability) if recalled > 0 else 0.0
-            # Without the cap, a run of repeated lines would leave next to nothing for a new word.
-            cues[now + 1, 4] = min(cues[now, 4] + (success - cues[now, 4]) / _RECENT, 1.0)
+        evidence.surprise[row], evidence.success[row] = latest[0], latest[1]
+        latest[0] = 0.0 if is_start else -np.log(max(probability, _RAREST)) / 5 - 1
+        recalled = evidence.counts[row, SLOW_BIGRAMS] / (1 + evidence.totals[row, SLOW_BIGRAMS])
+        success = 5 * recalled / (recalled + 4 * probability) if recalled > 0 else 0.0
+        # Without the cap, a run of repeated lines would leave next to nothing for a new word.
+        latest[1] = min(latest[1] + (success - latest[1]) / _RECENT, 1.0)
 
 
-def blank_evidence(words: int) -> Evidence:
-    return Evidence(np.zeros((words, CACHES)), np.zeros((words, CACHES)), np.zeros((words, CUES)))
+def read(caches: Caches, start: int, stop: int) -> Evidence:
+    """Note the evidence before each of these positions, and then add its word. Earlier ones must be read."""
+    size = stop - start
+    evidence = Evidence(np.zeros((size, CACHES)), np.zeros((size, CACHES)), np.empty(size), np.empty(size))
+    _read(caches, start, evidence)
+    return evidence
+
+
+def emptied(caches: Caches) -> Caches:
+    """Other caches, to read the same document with."""
+    fresh = {name: np.zeros_like(getattr(caches, name)) for name in ("dishes", "contexts", "latest")}
+    return caches._replace(**fresh)
 
 
 @kernel
@@ -113,7 +140,7 @@ def add_counts(caches: Caches, now: int, weights: Array, out: Array) -> None:
     context = grams[caches.nodes[now]].prefix
     for depth in range(_depth(caches, caches.nodes[now]), -1, -1):
         for dish in range(first_dish[context], first_dish[context + 1]):
-            quick, slow = _decayed(caches.dishes, dish, depth, now)
-            if slow > 0:
-                out[grams[dish].word] += weights[2 * depth] * quick + weights[2 * depth + 1] * slow
+            if caches.dishes[dish].slow > 0:
+                for cache, count in enumerate(_decayed(caches, caches.dishes, dish, depth, now)):
+                    out[grams[dish].word] += weights[3 * depth + cache] * count
         context = grams[context].suffix

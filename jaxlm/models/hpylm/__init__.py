@@ -172,8 +172,8 @@ class HPYLM(LanguageModel):
         """(draws, queries): posterior draws of G_context(word) itself, whose mean `prob` gives."""
         require_integer("`draws`", draws, 1)
         require_integer("`seed`", seed, 0)
-        require_memory(8 * draws * len(words), "so many draws")
-        seeds = np.random.SeedSequence(seed).generate_state(len(words), np.uint64)
+        require_memory(16 * draws * (len(words) + self.order), "so many draws")
+        seeds = np.random.default_rng(seed).integers(2**64, size=(len(words), self.order), dtype=np.uint64)
         return np.exp(intervals.log_draws(self.snapshot, self._queries(words, contexts), draws, seeds).T)
 
     def _log_intervals(self, lines: Lines, mask: Array, level: float) -> Array:

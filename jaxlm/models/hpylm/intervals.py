@@ -23,17 +23,18 @@ def log_draws(snapshot: Snapshot, queries: Lines, draws: int, seeds: Array) -> A
 
 
 def _ngrams(lines: Lines, mask: Array, order: int) -> Array:
-    """(words under the mask, order): each after its context, padded with -1 before its line's start."""
+    """(words under the mask, order): each word and then its context, newest first, padded with -1."""
     last = np.flatnonzero(mask)
     first = lines.bounds[np.searchsorted(lines.bounds, last, "right") - 1]
-    positions = last[:, None] + np.arange(1 - order, 1)
+    positions = last[:, None] - np.arange(order)
     return np.where(positions >= first[:, None], lines.words[np.maximum(positions, 0)], -1)
 
 
 def log_intervals(snapshot: Snapshot, lines: Lines, mask: Array, level: float) -> Array:
     """(words under the mask, 2): the ends of the central interval of each log probability.
 
-    An n-gram seeds its own draws, so that it has the same interval wherever it stands.
+    An n-gram seeds its own draws, so that it has the same interval wherever it stands. Sorted, those
+    that end alike are neighbours, and share the draws of their shorter contexts.
     """
     if not (isinstance(level, Real) and 0 < float(level) <= _WIDEST):
         raise InputError(f"`interval` must be above 0 and at most {_WIDEST}, such as 0.95, not {level!r}")
@@ -45,8 +46,8 @@ def log_intervals(snapshot: Snapshot, lines: Lines, mask: Array, level: float) -
     multipliers = np.random.SeedSequence(0).generate_state(grams.shape[1], np.uint64)
 
     def ends(block: Array) -> Array:
-        queries = lines_of(block[block >= 0], (block >= 0).sum(axis=1))
-        drawn = log_draws(snapshot, queries, draws, block.astype(np.uint64) @ multipliers)
+        forwards, seeds = block[:, ::-1], np.cumsum((block + 1).astype(np.uint64) * multipliers, axis=1)
+        drawn = log_draws(snapshot, lines_of(forwards[forwards >= 0], (block >= 0).sum(axis=1)), draws, seeds)
         return np.sort(drawn)[:, [beyond - 1, -beyond]]
 
     blocks = math.ceil(len(grams) * max(draws, snapshot.root.shape[1]) / _DRAWS_AT_ONCE)

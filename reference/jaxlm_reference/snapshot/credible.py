@@ -46,22 +46,44 @@ def _restaurant(
 
 
 @kernel
-def _draw(counts: PathCounts, hyper: Hyperparameters, depths: Array, seeds: Array, out: Array) -> None:
+def _draw(
+    counts: PathCounts,
+    hyper: Hyperparameters,
+    depths: Array,
+    seeds: Array,
+    rng: Array,
+    masses: Array,
+    out: Array,
+) -> None:
+    """`masses[depth]` holds the draws of the parent of that depth's restaurant."""
     for query in range(len(depths)):
-        rng, base = seeds[query : query + 1], (np.log(counts.base[query]), np.log1p(-counts.base[query]))
-        rng[0] = scramble(rng[0])
         for draw in range(out.shape[1]):
-            masses, sample = base, draw % len(counts.customers)
-            for depth in range(depths[query] + 1):
-                at, group = (sample, query, depth), (sample, counts.group[query, depth])
-                seated = (
+            masses[0, draw, 0], masses[0, draw, 1] = np.log(counts.base[query]), np.log1p(-counts.base[query])
+        for depth in range(depths[query] + 1):
+            if query and depth <= depths[query - 1] and seeds[query, depth] == seeds[query - 1, depth]:
+                continue
+            rng[0], group = scramble(seeds[query, depth]), counts.group[query, depth]
+            for draw in range(out.shape[1]):
+                sample, parent = (
+                    draw % len(counts.customers),
+                    (masses[depth, draw, 0], masses[depth, draw, 1]),
+                )
+                at, d, theta = (
+                    (sample, query, depth),
+                    hyper.discount[sample, group],
+                    hyper.strength[sample, group],
+                )
+                own = (
                     counts.dish_customers[at],
                     counts.dish_tables[at],
                     counts.customers[at],
                     counts.tables[at],
                 )
-                masses = _restaurant(masses, seated, hyper.discount[group], hyper.strength[group], rng)
-            out[query, draw] = masses[0]
+                masses[depth + 1, draw, 0], masses[depth + 1, draw, 1] = _restaurant(
+                    parent, own, d, theta, rng
+                )
+        for draw in range(out.shape[1]):
+            out[query, draw] = masses[depths[query] + 1, draw, 0]
 
 
 def draw_log_probabilities(
@@ -69,11 +91,12 @@ def draw_log_probabilities(
 ) -> Array:
     """Exact draws of each query's log probability, (queries, draws). The draws take the samples in turn.
 
-    `hyper` has fields of (samples, groups), and `depths` is each context's length. Each query is drawn on its
-    own, from its own of the uint64 `seeds`, so a row is a marginal posterior and a column is not a joint one.
+    A row is a marginal posterior, and a column is not a joint one. `hyper` has fields of (samples, groups),
+    and `depths` is each context's length. `seeds` is (queries, order) uint64. Queries may have the same seed
+    at a depth only if they are the same down to there, and neighbours then share the work.
     """
-    out = np.empty((len(depths), draws))
+    out, masses = np.empty((len(depths), draws)), np.empty((seeds.shape[1] + 1, draws, 2))
     counts = PathCounts(*(np.array(each, np.result_type(each, np.int64), order="C") for each in counts))
     with np.errstate(all="ignore"):  # when interpreted
-        _draw(counts, hyper, depths, seeds.copy(), out)
+        _draw(counts, hyper, depths, seeds, np.zeros(1, np.uint64), masses, out)
     return out
