@@ -100,6 +100,7 @@ def test_what_cannot_adapt_is_refused(cli, plain):
     assert "--adapt" in cli("score", "plain.jaxlm", "test.txt", "--valid", "test.txt", fails=True)
     for call, cause in (
         (lambda: jaxlm.HPYLM(ngrams=True).fit(PAST, sweeps=1).log_probs(PAST, adapt=True), "ngrams"),
+        (lambda: jaxlm.HPYLM(chars=True).fit(["ab"], sweeps=1).log_probs(["ab"], adapt=True), "for words"),
         (lambda: plain.log_probs(PAST, adapt="valid.txt"), "fit_adaptation"),
         (lambda: plain.fit_adaptation([[]]), "empty"),
         (lambda: jaxlm.Adaptation([[1.0]]), "gates"),

@@ -17,24 +17,23 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def blocks(page, language):
-    return re.findall(
-        rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
-    )
+def blocks(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page(page, cli):
-    """`sh` and `python` blocks are run. `console` blocks need corpora, so their commands are only parsed."""
+    """`sh` and `python` blocks run in order. `console` blocks need corpora, so they are only parsed."""
     namespace = {}
-    for line in "".join(blocks(page, "sh")).splitlines():
-        program, *arguments = shlex.split(line, comments=True)
-        assert program == "jaxlm"
-        cli(*arguments)
-    for block in blocks(page, "python"):
-        exec(block, namespace)
-    for line in re.findall(r"^\$ jaxlm (.*)", "".join(blocks(page, "console")), re.MULTILINE):
-        build_parser().parse_args(shlex.split(line, comments=True))
+    for language, block in blocks(page):
+        if language == "python":
+            exec(block, namespace)
+        for line in block.splitlines() if language == "sh" else ():
+            program, *arguments = shlex.split(line, comments=True)
+            assert program == "jaxlm"
+            cli(*arguments)
+        for line in re.findall(r"^\$ jaxlm (.*)", block, re.MULTILINE) if language == "console" else ():
+            build_parser().parse_args(shlex.split(line, comments=True))
     for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
         assert (page.parent / link).exists()
 

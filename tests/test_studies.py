@@ -80,6 +80,7 @@ def test_several_tables_with_one_column_or_empty_rows(folder, plain):
         ("Study 1\nid,text\n1,a\n", "not in the first row"),
         ("text,text\na,b\n", "2 times"),
         ("id,text\n1,a\n2,the cat , a dog\n", "line 3 has more cells"),
+        ("id,text\n" + "1,the\n1,cat\n" * 3, "one word a row"),
         ("id,text\n1,a\n2\n", "line 3 has 1 of"),
         ('id\ttext\n1\t" a " b\n', "line 2: "),
         ('id\ttext\n1\t" a\n2\tb\n', "line 2: "),

@@ -35,8 +35,6 @@ _LARGEST_GATE = 20.0  # the cues are bounded, so that no weight overflows
 
 # A long document is read in windows, to bound the memory. What came before one's lead-in has faded by e^-15.
 _WINDOW, _LEAD_IN = 600_000, 15 * int(caches.SPANS.max())
-
-
 _BLOCK = 2048  # words whose evidence stays in the processor's cache
 
 
@@ -86,12 +84,10 @@ class _Inputs(NamedTuple):
 
 def _inputs(window: _Window) -> Iterator[_Inputs]:
     """Block by block, after the lead-in."""
-    size = len(window.caches.nodes)
-    for start, stop in pairwise(
-        [*range(0, window.lead_in, _BLOCK), *range(window.lead_in, size, _BLOCK), size]
-    ):
+    lead_in, size = window.lead_in, len(window.caches.nodes)
+    for start, stop in pairwise([*range(0, lead_in, _BLOCK), *range(lead_in, size, _BLOCK), size]):
         counts, totals, surprise, success = caches.read(window.caches, start, stop)
-        if start >= window.lead_in:
+        if start >= lead_in:
             cues = np.column_stack([np.ones(len(counts)), surprise, success, np.log(1 + totals[:, 3:8])])
             yield _Inputs(window.caches.probabilities[start:stop], counts, totals, cues)
 

@@ -4,9 +4,10 @@ import math
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any, ClassVar, NamedTuple, Self, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 
@@ -31,7 +32,8 @@ from jaxlm_reference.snapshot import BackoffModel
 Adapt = bool | Adaptation
 
 
-class State(NamedTuple):
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class State:
     """A sentence so far, from `start` or `advance`. It never changes, so a search can branch from it."""
 
     owner: object  # the model's vocabulary
@@ -161,7 +163,7 @@ class Model(ABC):
 
     def fit_adaptation(self, valid: Sentences | Text) -> Adaptation:
         """The settings of `adapt` that suit this model on documents like these. The model does not change."""
-        scores = scored(self._predictor, self._as_text(valid), True, True, True)
+        scores = scored(self._predictor, self._as_text(valid), Adaptation(), True, True)
         return fitted(scores.text, scores.own)
 
     def prob(self, word: str, context: Sequence[str] = ()) -> float:
@@ -181,14 +183,12 @@ class Model(ABC):
         """The state after one more word, and that word's natural log probability. `</s>` is the last."""
         if not isinstance(state, State) or state.owner is not self.vocabulary:
             raise InputError("advance takes a state from this model's start or advance, and then a word")
-        owner, predictor, memory, ended = state
         number = self.vocabulary.id_of(word)
-        if ended or number == START:
+        if state.ended or number == START:
             raise InputError("a sentence has no word after </s>, and no <s> within it: call start again")
-        memory, probability = predictor.read(memory, (number,))
-        return State(owner, predictor, memory, number == END), math.log(
-            probability
-        ) if probability else -math.inf
+        memory, probability = state.predictor.read(state.memory, (number,))
+        log_prob = math.log(probability) if probability else -math.inf
+        return State(state.owner, state.predictor, memory, number == END), log_prob
 
     def distribution(self, context: Sequence[str] = ()) -> Array:
         """The probability of each of `words` coming next. `<unk>` carries every unseen word."""

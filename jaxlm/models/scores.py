@@ -31,6 +31,10 @@ def scored(predictor: Predictor, text: Text, adapt: bool | Adaptation, start: bo
         raise InputError("`adapt` must be True, False, or what fit_adaptation returns")
     if text.vocabulary.ngrams and (adapt or not start or not end):
         raise InputError("a model with `ngrams=True` has no sentences, to `adapt` to or to leave ends out of")
+    if text.vocabulary.chars and adapt and not isinstance(adapt, Adaptation):
+        raise InputError(
+            "the default settings of `adapt` are for words: fit_adaptation, or `valid`, fits others"
+        )
     text = text if start else without_starts(text)
     mask = predicted(text.lines, text.vocabulary.ngrams)
     if not end:

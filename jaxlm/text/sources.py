@@ -15,6 +15,7 @@ from jaxlm.text.vocabulary import Vocabulary
 Sentences = FilePath | Iterable[os.PathLike[str]] | Iterable[Iterable[str]] | Mapping[Any, int]
 
 _BATCH = 1024  # sentences whose tokens are held as strings at once
+_ROWS_OF_EVIDENCE = 5  # a shorter column may hold single words by chance
 _DIGIT = re.compile(r"\d")
 _NUMBER = re.compile(r"[-+]?\d[\d.,]*(e[-+]?\d+)?")
 
@@ -71,8 +72,14 @@ def sources_of(sentences: Sentences, vocabulary: Vocabulary, layout: Layout) -> 
     return [Source(_listed_batches(sentences, vocabulary), None)]
 
 
-def column_source(cells: Iterable[Any], vocabulary: Vocabulary) -> Source:
+def column_source(cells: Any, vocabulary: Vocabulary) -> Source:
     """Each cell of a table's column is a sentence, as a string or as tokens."""
+    single = sum(isinstance(cell, str) and len(cell.split(None, 1)) == 1 for cell in cells)
+    if not vocabulary.chars and len(cells) >= _ROWS_OF_EVIDENCE and single > 0.9 * len(cells):
+        raise InputError(
+            "the column has one word a row, and each row is read as a sentence: join each sentence's words"
+            " with spaces, or put <s> before each word that does stand alone"
+        )
     split = (vocabulary.split(cell) if isinstance(cell, str) else cell for cell in cells)
     return Source(_listed_batches(split, vocabulary), None)
 

@@ -3,7 +3,6 @@
 import csv
 import reprlib
 from collections.abc import Container, Iterator, Sequence
-from itertools import dropwhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,7 +63,7 @@ def _rows(lines: list[str], separator: str, name: str) -> Iterator[tuple[int, li
 def _read_table(path: FilePath, column: str, encoding: str) -> _Table:
     """The separator is the one that makes `column` a cell of the first row."""
     name, lines = name_of(path), list(read_lines(path, encoding))
-    heading = next(dropwhile(lambda line: not line.strip(f' "{_SEPARATORS}'), lines), None)
+    heading = next((line for line in lines if line.strip(f' "{_SEPARATORS}')), None)
     if heading is None:
         raise InputError(f"{name}: the table is empty")
 
@@ -92,9 +91,7 @@ def _read_table(path: FilePath, column: str, encoding: str) -> _Table:
 def encode_column(table: Any, column: str, vocabulary: Vocabulary, layout: Layout) -> Text:
     """`table` is a pandas data frame, or CSV or TSV files whose first rows name the same columns."""
     if layout.ids or layout.counts:
-        raise InputError(
-            "`column` cannot go with `ids` or `counts`: a table's other columns are carried along"
-        )
+        raise InputError("`column` cannot go with `ids` or `counts`: a table's other columns are carried")
     if paths := paths_in(table):
         tables = [_read_table(path, column, layout.encoding) for path in paths]
         for path, other in zip(paths, tables, strict=True):
@@ -113,6 +110,5 @@ def encode_column(table: Any, column: str, vocabulary: Vocabulary, layout: Layou
     del names[place], columns[place]
     for name, values in zip(names, columns, strict=True):
         carried[unused_name(name, carried)] = values
-    return encode([column_source(cells, vocabulary) for cells in sentences], vocabulary)._replace(
-        carried=carried
-    )
+    text = encode([column_source(cells, vocabulary) for cells in sentences], vocabulary)
+    return text._replace(carried=carried)

@@ -13,6 +13,8 @@ from jaxlm_reference.snapshot.tempered import GAMMA_BELOW, log_gamma, log_temper
 from jaxlm_reference.support.jit import inline, kernel
 from jaxlm_reference.support.rng import scramble, uniform
 
+_Seated = tuple[int, int]  # customers and tables
+
 
 @inline
 def _log_sum(a: float, b: float) -> float:
@@ -22,7 +24,7 @@ def _log_sum(a: float, b: float) -> float:
 
 @inline
 def _restaurant(
-    parent: tuple[float, float], counts: tuple[int, int, int, int], d: float, theta: float, rng: Array
+    parent: tuple[float, float], dish: _Seated, whole: _Seated, d: float, theta: float, rng: Array
 ) -> tuple[float, float]:
     """The log masses of w and of the rest, given the parent's.
 
@@ -30,7 +32,7 @@ def _restaurant(
     the increments of a tempered stable subordinator over a time that is Gamma(θ/d), for a strength θ > 0. The
     increments' sum is Gamma(θ), and independent of their ratio, so it serves as the Dirichlet weight too.
     """
-    c_uw, t_uw, c_u, t_u = counts
+    (c_uw, t_uw), (c_u, t_u) = dish, whole
     if c_u == 0:
         # Its strength may be negative. Seating one imaginary customer first, with a dish drawn from the
         # parent, leaves the law as it is and makes θ + d·t positive.
@@ -63,25 +65,14 @@ def _draw(
             if query and depth <= depths[query - 1] and seeds[query, depth] == seeds[query - 1, depth]:
                 continue
             rng[0], group = scramble(seeds[query, depth]), counts.group[query, depth]
+            above, here = masses[depth], masses[depth + 1]
             for draw in range(out.shape[1]):
-                sample, parent = (
-                    draw % len(counts.customers),
-                    (masses[depth, draw, 0], masses[depth, draw, 1]),
-                )
-                at, d, theta = (
-                    (sample, query, depth),
-                    hyper.discount[sample, group],
-                    hyper.strength[sample, group],
-                )
-                own = (
-                    counts.dish_customers[at],
-                    counts.dish_tables[at],
-                    counts.customers[at],
-                    counts.tables[at],
-                )
-                masses[depth + 1, draw, 0], masses[depth + 1, draw, 1] = _restaurant(
-                    parent, own, d, theta, rng
-                )
+                sample = draw % len(counts.customers)
+                d, theta = hyper.discount[sample, group], hyper.strength[sample, group]
+                at, parent = (sample, query, depth), (above[draw, 0], above[draw, 1])
+                dish = counts.dish_customers[at], counts.dish_tables[at]
+                whole = counts.customers[at], counts.tables[at]
+                here[draw, 0], here[draw, 1] = _restaurant(parent, dish, whole, d, theta, rng)
         for draw in range(out.shape[1]):
             out[query, draw] = masses[depths[query] + 1, draw, 0]
 
