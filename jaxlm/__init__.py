@@ -21,16 +21,20 @@ if TYPE_CHECKING:
     from jaxlm.models.lwlm import LWLM as LWLM
     from jaxlm.models.mixture import Mixture as Mixture
     from jaxlm.models.mixture import mix
-    from jaxlm_reference.franchise import Franchise, Uniform
+    from jaxlm.models.npylm import NPYLM as NPYLM
+    from jaxlm.parts import Franchise, Spelling
+    from jaxlm_reference.franchise import Block, Uniform
 
 __all__ = [
     "Adaptation",
+    "Block",
     "Contexts",
     "Franchise",
     "InputError",
     "PerContext",
     "Prior",
     "SeatingGibbs",
+    "Spelling",
     "Uniform",
     "checks",
     "generative",
@@ -57,7 +61,8 @@ _HOMES = {
     "jaxlm.maths.likelihood": ("seating_factor",),
     "jaxlm.maths.predictive": ("predictive_probability",),
     "jaxlm.maths.priors": ("Contexts", "PerContext", "hierarchical_prior"),
-    "jaxlm_reference.franchise": ("Franchise", "Uniform"),
+    "jaxlm.parts": ("Franchise", "Spelling"),
+    "jaxlm_reference.franchise": ("Block", "Uniform"),
 }
 
 

@@ -71,6 +71,11 @@ def latent(sentences):
     return jaxlm.LWLM().fit(sentences, sweeps=60, chains=2, samples=2)
 
 
+@pytest.fixture(scope="session")
+def segmenter(sentences):
+    return jaxlm.NPYLM().fit(["".join(sentence) for sentence in sentences], sweeps=20, chains=2, samples=2)
+
+
 @pytest.fixture
 def folder(tmp_path, monkeypatch, sentences, plain, latent):
     """The working folder, with texts and models."""

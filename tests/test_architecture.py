@@ -13,13 +13,26 @@ from jaxlm.training.options import Training
 
 ROOT = Path(__file__).parent.parent
 SOURCES = sorted((ROOT / "jaxlm").rglob("*.py"))
-LAYERS = ["errors", "machine", "limits", "maths", "text", "files", "training", "models", "checks", "cli"]
+LAYERS = [
+    "errors",
+    "machine",
+    "limits",
+    "maths",
+    "text",
+    "files",
+    "parts",
+    "training",
+    "models",
+    "checks",
+    "cli",
+]
 SAMPLER_MODULES = {
     "errors",
     "records",
     "summary",
     "hpylm",
     "lwlm",
+    "npylm",
     "snapshot",
     "caches",
     "franchise",

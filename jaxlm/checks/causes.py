@@ -36,6 +36,7 @@ LATENT = (
     "the token itself? Does the acceptance ratio allow for n-grams that share a restaurant? A draw from "
     "the product of their probabilities needs a Metropolis–Hastings correction."
 )
+SEGMENTS = "The segmentations are off. Does the correction count shared restaurants, those of letters too?"
 ANY_MODEL = (
     "The step does not keep the model's distribution. Does a move that changes several counts at once have a "
     "Metropolis–Hastings correction? Do the sampler and the model have the same priors?"

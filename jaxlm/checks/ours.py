@@ -15,7 +15,6 @@ from jaxlm.models.lwlm.chain import lwlm_chains
 from jaxlm.models.settings import Settings
 from jaxlm.text.vocabulary import Vocabulary
 from jaxlm.training.options import Schedule, Training
-from jaxlm_reference import events as by_words
 from jaxlm_reference import hpylm
 from jaxlm_reference.lwlm import latent_words
 from jaxlm_reference.records import END, START, UNKNOWN, Array, Hyperparameters, Lines, lines_of
@@ -58,11 +57,7 @@ class _OurSeated(Seated):
         }
 
     def prob(self, context: Context, word: int) -> float:
-        return by_words.prob(*self._arguments(context, word))
-
-    def _arguments(self, context: Context, word: int) -> tuple[hpylm.Seating, Array, int, float]:
-        seating, word = self._chain.seating, word + self._shift
-        return seating, np.array(context, np.int32) + self._shift, word, seating.base[word]
+        return hpylm.prob(self._chain.seating, np.array(context, np.int32) + self._shift, word + self._shift)
 
     def _new_chain(self, lines: Sentences, ids: int, base_size: int, seed: int) -> HpylmChain:
         names = [str(number) for number in range(max(ids, UNKNOWN + 1))]
@@ -88,17 +83,18 @@ class OurHPYLM(_OurSeated, Sampler):
     def sweep(self) -> Hyperparameters:
         chain = self._chain
         if self._cleared:
-            added = chain.seating.added[: len(self._every_ngram.customers)]
-            chain.problem = chain.problem._replace(text=hpylm.with_customers(self._every_ngram, added))
+            chain.problem = chain.problem._replace(text=hpylm.with_customers(self._every_ngram, self._added))
         return super().sweep()
 
     def clear(self) -> None:
         chain, self._cleared = self._chain, True
-        empty = hpylm.start(self._every_ngram, chain.hyper.values, chain.rng)
-        chain.seating = by_words.reserve(empty, _MOST_ADDED)
+        chain.seating = hpylm.start(self._every_ngram, chain.hyper.values, chain.rng, spare=_MOST_ADDED)
+        self._added = np.zeros_like(self._every_ngram.customers)
 
     def add(self, context: Context, word: int) -> None:
-        by_words.add(*self._arguments(context, word))
+        self._added[
+            hpylm.add_token(self._chain.seating, np.array([*context, word], np.int32) + self._shift)
+        ] += 1
 
     @cached_property
     def _every_ngram(self) -> hpylm.IndexedText:

@@ -15,6 +15,7 @@ from jaxlm.checks.posterior import check_posterior
 from jaxlm.checks.protocol import LatentModel, LatentSampler, Sampler, SentenceSampler
 from jaxlm.checks.real_size import check_real_size
 from jaxlm.checks.report import Report, Result
+from jaxlm.checks.segmenting import OurNPYLM, check_segmenter
 from jaxlm.checks.sequential import Effort
 from jaxlm.errors import InputError
 from jaxlm.limits import require_integer
@@ -48,7 +49,7 @@ def validate(
 
 
 def validate_ours(*, only: str | None = None, burn_in: int | None = None, **options: Any) -> list[Report]:
-    """Check our HPYLM on events with Gibbs and on sentences with NUTS, and our LWLM.
+    """Check our HPYLM on events with Gibbs and on sentences with NUTS, our LWLM and our NPYLM.
 
     `burn_in` replaces theirs, and the other keywords are those of `validate`.
     """
@@ -56,7 +57,12 @@ def validate_ours(*, only: str | None = None, burn_in: int | None = None, **opti
     for sampler in samplers:
         sampler.burn_in = sampler.burn_in if burn_in is None else burn_in
     names = set(_named(only, CHECKS))
-    return [validate(each, only=only, **options) for each in samplers if names & set(_checks_for(each))]
+    reports = [validate(each, only=only, **options) for each in samplers if names & set(_checks_for(each))]
+    if EXACT in names:
+        check = partial(check_segmenter, burn_in=OurNPYLM.burn_in if burn_in is None else burn_in)
+        run: dict[str, Any] = {"deep": False, "seed": 0, "progress": False} | options
+        reports.append(run_checks(OurNPYLM.name, {EXACT: check}, OurLWLM.first_look, **run))
+    return reports
 
 
 def _named(only: str | None, names: Iterable[str]) -> list[str]:

@@ -9,27 +9,21 @@ from jaxlm.limits import require_integer
 from jaxlm.models import summary
 from jaxlm.models.base import LanguageModel, load
 from jaxlm.models.mixture import Mixture
+from jaxlm.models.restaurants import Restaurants
 from jaxlm.text.vocabulary import shown
-from jaxlm_reference import hpylm
-from jaxlm_reference.summary import every_dish, sizes_by_depth, tables_in
 
 _MOST_LISTED = 10_000  # dishes, for --all
 _SIZES_SHOWN = 12
 
 
-def _restaurants(
-    model: LanguageModel, seating: hpylm.Seating, options: Namespace
-) -> dict[tuple[int, ...], dict[int, list[int]]]:
+def _contexts(restaurants: Restaurants, options: Namespace) -> list[list[str]]:
     if not options.all:
-        ids = model.vocabulary.context_ids(model.vocabulary.split_context(options.context))
-        contexts = [tuple(ids[max(len(ids) - model.order + 1, 0) :])]
-    elif (dishes := sum(row[1] for row in sizes_by_depth(seating))) > _MOST_LISTED:
+        return [restaurants.counted(restaurants.split(options.context))]
+    if (dishes := sum(row[1] for row in restaurants.sizes())) > _MOST_LISTED:
         raise InputError(
             f"--all lists up to {_MOST_LISTED:,} dishes, and this model has {dishes:,}: use --context"
         )
-    else:
-        contexts = list(dict.fromkeys(gram[:-1] for gram in every_dish(seating)))
-    return {context: tables_in(seating, context) for context in contexts}
+    return restaurants.contexts()
 
 
 def _restaurant_lines(context: list[str], tables: dict[str, list[int]], top: int | None) -> list[str]:
@@ -64,14 +58,9 @@ def inspect(options: Namespace) -> None:
     model = load(options.model)
     if not isinstance(model, LanguageModel):
         return _inspect_mixture(model, options)
-    seating, words = model.seating(), model.words
-    restaurants = [
-        (
-            [words[word] if word < len(words) else "<unk>" for word in context],
-            {words[word]: sizes for word, sizes in tables.items()},
-        )
-        for context, tables in _restaurants(model, seating, options).items()
-    ]
+    seating, words = model.restaurants(), model.words
+    restaurants = [(context, seating.tables(context)) for context in _contexts(seating, options)]
+    lexicon = model.lexicon() if hasattr(model, "lexicon") else None
     diagnosis = model.diagnose()
     if options.json:
         whole = model.to_facts() | {
@@ -81,16 +70,19 @@ def inspect(options: Namespace) -> None:
             "parameters": [estimate._asdict() for estimate in summary.estimates(model, diagnosis)],
             "sizes": [
                 dict(zip(summary.SIZES, (depth, *row), strict=True))
-                for depth, row in enumerate(sizes_by_depth(seating))
+                for depth, row in enumerate(seating.sizes())
             ],
             "restaurants": [
                 {"context": context, "tables": dict(islice(tables.items(), top))}
                 for context, tables in restaurants
             ],
         }
-        return emit([json_text(whole)])
+        return emit([json_text(whole | ({"lexicon": dict(lexicon[:top])} if lexicon else {}))])
     for rows in (summary.facts(model), summary.sizes(seating), summary.parameters(model, diagnosis)):
         emit([*aligned(rows), ""])
     emit([with_flags(summary.verdict(model, diagnosis))])
+    if lexicon:
+        rows = [("word", "tokens"), *((word, f"{count:,}") for word, count in lexicon[:top])]
+        emit(["", f"The lexicon has {len(lexicon):,} words.", *aligned(rows)])
     for context, tables in restaurants:
         emit(_restaurant_lines(context, tables, top))

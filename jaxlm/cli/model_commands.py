@@ -4,14 +4,13 @@ from argparse import Namespace
 from contextlib import nullcontext
 from typing import Any
 
-from jaxlm.cli.output import emit, emit_table, json_text
+from jaxlm.cli.output import emit, emit_table, emit_to, json_text
 from jaxlm.cli.scoring import encoded
 from jaxlm.errors import InputError
-from jaxlm.files.writing import claimed, replacing
+from jaxlm.files.writing import claimed
 from jaxlm.models.base import LanguageModel, load
 from jaxlm.models.lwlm import LWLM
 from jaxlm.models.lwlm.views import DecodedWord
-from jaxlm.text.reading import STANDARD_STREAM
 from jaxlm.text.vocabulary import shown
 
 
@@ -55,11 +54,7 @@ def decode(options: Namespace) -> None:
             lines = [json_text([list(map(_decoded_object, sentence)) for sentence in sentences])]
         else:
             lines = [line for sentence in sentences if sentence for line in (*map(decoded_row, sentence), "")]
-        if options.output in (None, STANDARD_STREAM):
-            emit(lines)
-        else:
-            with replacing(options.output) as file:
-                file.writelines(f"{line}\n".encode() for line in lines)
+        emit_to(options.output, lines)
 
 
 def table(options: Namespace) -> None:

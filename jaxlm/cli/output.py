@@ -26,6 +26,17 @@ def emit(lines: Iterable[str]) -> None:
     _write(sys.stdout, lines)
 
 
+def emit_to(path: str | None, lines: Iterable[str]) -> None:
+    """To a file, which is replaced whole, or else to standard output."""
+    from jaxlm.files.writing import replacing  # these would slow --help
+    from jaxlm.text.reading import STANDARD_STREAM
+
+    if path is None or path == STANDARD_STREAM:
+        return emit(lines)
+    with replacing(path) as file:
+        file.writelines(f"{line}\n".encode() for line in lines)
+
+
 def emit_table(rows: Iterable[Sequence[object]]) -> None:
     """As TSV. A cell that holds a quotation mark is quoted, or a reader would swallow the rows after it."""
     rows = iter(rows)

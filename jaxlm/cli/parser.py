@@ -25,15 +25,16 @@ def _flag(parser: Any, option: str, explanation: str) -> None:
     parser.add_argument(option, action="store_true", help=explanation)
 
 
-def _text(parser: Any, nargs: str) -> None:
+def _text(parser: Any, nargs: str, counts: bool = True) -> None:
     parser.add_argument("text", nargs=nargs, metavar="TEXT", help="one sentence a line; - is standard input")
-    _layout(parser)
+    _layout(parser, counts)
 
 
-def _layout(parser: Any) -> None:
+def _layout(parser: Any, counts: bool = True) -> None:
     parser.add_argument("--encoding", default="utf-8", metavar="E", help="of text with no byte-order mark")
     _flag(parser, "--ids", "each line begins with an id")
-    _flag(parser, "--counts", "each line ends with the number of times that it occurs")
+    if counts:
+        _flag(parser, "--counts", "each line ends with the number of times that it occurs")
 
 
 def _output(parser: Any, name: str, required: bool = True) -> None:
@@ -63,6 +64,8 @@ def _train(parser: argparse.ArgumentParser) -> None:
         if flag:
             kinds.add_argument(f"--{flag}", dest="kind", action="store_const", const=name, help=purpose)
     model.add_argument("--alpha", type=float, metavar="A", help="a symmetric Dirichlet emission prior")
+    _count(model, "--longest", None, "the most characters in a segmenter's word (default 16)")
+    _count(model, "--letter-order", None, "the n of a segmenter's spelling model (default 3)")
     run = parser.add_argument_group("the run")
     _count(
         run,
@@ -174,6 +177,13 @@ def _table(parser: argparse.ArgumentParser) -> None:
     _count(parser, "--chain", 0, "whose latent words to use")
 
 
+def _segment(parser: argparse.ArgumentParser) -> None:
+    _text(parser, "+", counts=False)
+    _flag(parser, "--gold", "TEXT has its true spaces: segment it without them, and compare")
+    _flag(parser, "--json", "print JSON")
+    _output(parser, "FILE", required=False)
+
+
 def _export(parser: argparse.ArgumentParser) -> None:
     _output(parser, "FILE.arpa")
     parser.add_argument(
@@ -211,6 +221,7 @@ _COMMANDS = (  # name, module, whether it takes a MODEL, its options, what it do
     ("mix", "mixing", False, _mix, "make one model of several"),
     ("decode", "model_commands", True, _decode, "the latent words of new text"),
     ("table", "model_commands", True, _table, "which words each latent word emits"),
+    ("segment", "segmenting", True, _segment, "put spaces between the words of a text"),
     ("export", "model_commands", True, _export, "write an ARPA file"),
     (
         "report",

@@ -15,7 +15,18 @@ from jaxlm.models import KINDS, model_class
 from jaxlm.models.base import LanguageModel, load
 from jaxlm.text.sources import Layout, read_word_list
 
-_MODEL_OPTIONS = ("order", "chars", "ngrams", "vocab_size", "min_count", "discount", "strength", "alpha")
+_MODEL_OPTIONS = (
+    "order",
+    "chars",
+    "ngrams",
+    "vocab_size",
+    "min_count",
+    "discount",
+    "strength",
+    "alpha",
+    "longest",
+    "letter_order",
+)
 _RUN_OPTIONS = (
     "sweeps",
     "burn_in",
@@ -41,7 +52,9 @@ def _require_settings(kind: str, given: dict[str, Any]) -> None:
             f"--{other.flag}" for name, other in KINDS.items() if other.flag and takes(name, setting)
         )
         raise InputError(
-            f"`{setting}` needs {flags}" if flags else f"--{KINDS[kind].flag} cannot go with `{setting}`"
+            f"`{setting}` needs {flags}"
+            if flags and not takes(next(iter(KINDS)), setting)
+            else f"--{KINDS[kind].flag} cannot go with `{setting}`"
         )
 
 

@@ -20,6 +20,7 @@ class Kind(NamedTuple):
 KINDS = {
     "hpylm": Kind("HPYLM", None, "the hierarchical Pitman-Yor language model"),
     "lwlm": Kind("LWLM", "latent", "the latent words language model"),
+    "npylm": Kind("NPYLM", "segment", "the nested Pitman-Yor model, which finds the words of unspaced text"),
     "mixture": Kind("Mixture", None, "a weighted mean of other models, which `mix` makes"),
 }
 

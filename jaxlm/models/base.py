@@ -8,12 +8,13 @@ from jaxlm.errors import InputError
 from jaxlm.files.container import read_container, refusing_damage
 from jaxlm.files.html import Rows, Section, write_page
 from jaxlm.models import model_class
+from jaxlm.models.restaurants import NgramRestaurants, Restaurants
 from jaxlm.models.summary import report_sections
 from jaxlm.models.trainable import Trainable
 from jaxlm.text.reading import FilePath
 from jaxlm_reference import hpylm
 from jaxlm_reference.records import Statistics
-from jaxlm_reference.summary import statistics_of, tables_in
+from jaxlm_reference.summary import statistics_of
 
 
 class LanguageModel(Trainable):
@@ -23,13 +24,11 @@ class LanguageModel(Trainable):
 
     def statistics(self) -> Statistics:
         """The histograms of the first chain's last seating, for inference of your own."""
-        return statistics_of(self.seating())
+        return self.restaurants().statistics()
 
     def tables(self, context: Sequence[str] = ()) -> dict[str, list[int]]:
         """Each dish's table sizes in one restaurant of that seating, most popular dish first."""
-        ids = self.vocabulary.context_ids(context)
-        tables = tables_in(self.seating(), ids[max(len(ids) - self.order + 1, 0) :])
-        return {self.words[word]: sizes for word, sizes in tables.items()}
+        return self.restaurants().tables(context)
 
     def report(self, path: FilePath) -> None:
         """Write one self-contained HTML page of traces and diagnostics. It needs Matplotlib."""
@@ -44,6 +43,22 @@ class LanguageModel(Trainable):
         return []
 
     @abstractmethod
+    def restaurants(self) -> Restaurants:
+        """The first chain's last seating, in a form to read."""
+
+
+class NgramModel(LanguageModel):
+    """One whose restaurants serve the words of its vocabulary."""
+
+    def statistics(self) -> Statistics:
+        """The histograms of the first chain's last seating, for inference of your own."""
+        return statistics_of(self.seating())
+
+    def restaurants(self) -> Restaurants:
+        """The first chain's last seating, in a form to read."""
+        return NgramRestaurants(self.seating(), self.vocabulary)
+
+    @abstractmethod
     def seating(self) -> hpylm.Seating:
         """A copy of the first chain's last seating of n-grams."""
 
@@ -56,5 +71,7 @@ def load(path: FilePath, *, mmap: bool = False) -> Any:
     facts, arrays = read_container(path, mmap)
     if facts.get("kind") == "checkpoint":
         raise InputError(f"{path} is the checkpoint of an unfinished run: finish it with `resume=True`")
+    if facts.get("kind") == "franchise":
+        raise InputError(f"{path} is a franchise, not a model: open it with jaxlm.Franchise.load")
     with refusing_damage(path):
         return model_class(facts["kind"]).from_state(facts, arrays)

@@ -14,7 +14,7 @@ from jaxlm.models.adaptation import Adaptation, adapted, adapted_distributions
 from jaxlm.models.predictor import Predictor
 from jaxlm.text.encoding import Text, predicted, without_starts
 from jaxlm.text.tables import unused_name
-from jaxlm_reference.records import END, START, Array, Lines, divided
+from jaxlm_reference.records import END, SPACE, START, Array, Lines, divided
 
 
 class Scores(NamedTuple):
@@ -31,15 +31,19 @@ def scored(predictor: Predictor, text: Text, adapt: bool | Adaptation, start: bo
         raise InputError("`adapt` must be True, False, or what fit_adaptation returns")
     if text.vocabulary.ngrams and (adapt or not start or not end):
         raise InputError("a model with `ngrams=True` has no sentences, to `adapt` to or to leave ends out of")
+    if text.vocabulary.segments and adapt:
+        raise InputError("a segmenter cannot `adapt`: train a word model on what it segments")
     if text.vocabulary.chars and adapt and not isinstance(adapt, Adaptation):
         raise InputError(
             "the default settings of `adapt` are for words: fit_adaptation, or `valid`, fits others"
         )
     text = text if start else without_starts(text)
-    mask = predicted(text.lines, text.vocabulary.ngrams)
+    mask = predicted(text.lines, text.vocabulary)
     if not end:
         mask &= text.lines.words != END
     own = predictor.probabilities(text.lines)
+    for space in np.flatnonzero(text.lines.words == SPACE).tolist() if text.vocabulary.segments else ():
+        own[space + 1] *= own[space]  # a known boundary is scored with the token after it
     adaptation = adapt if isinstance(adapt, Adaptation) else Adaptation() if adapt else None
     probabilities = (adapted(adaptation, text, own) if adaptation else own)[mask]
     if not probabilities.min(initial=1.0) >= np.finfo(float).tiny:

@@ -15,8 +15,7 @@ from jaxlm.maths.diagnostics import (
     SMALLEST_ESS,
     Diagnosis,
 )
-from jaxlm_reference import hpylm
-from jaxlm_reference.summary import regrouped, sizes_by_depth, statistics_of
+from jaxlm.models.restaurants import Restaurants
 
 if TYPE_CHECKING:
     from jaxlm.models.base import LanguageModel
@@ -24,6 +23,7 @@ if TYPE_CHECKING:
 
 def facts(model: "LanguageModel") -> Rows:
     schedule, unit = model.schedule, "characters" if model.settings.chars else "words"
+    unit = "words that it finds among characters" if model.vocabulary.segments else unit
     rows: Rows = [
         ("model", f"{type(model).__name__} of order {model.order} over {unit}"),
         ("training text", f"{model.tokens:,} tokens, {len(model.words) - 1:,} types"),
@@ -41,11 +41,9 @@ def facts(model: "LanguageModel") -> Rows:
 SIZES = ("depth", "restaurants", "dishes", "tables", "customers")
 
 
-def sizes(seating: hpylm.Seating) -> Rows:
+def sizes(restaurants: Restaurants) -> Rows:
     heading: Rows = [SIZES]
-    return heading + [
-        tuple(f"{n:,}" for n in (depth, *row)) for depth, row in enumerate(sizes_by_depth(seating))
-    ]
+    return heading + [tuple(f"{n:,}" for n in (depth, *row)) for depth, row in enumerate(restaurants.sizes())]
 
 
 class Estimate(NamedTuple):
@@ -102,7 +100,7 @@ def report_sections(model: "LanguageModel") -> list[Section]:
         raise InputError("a report needs Matplotlib: install it, or jaxlm with its [report] extra")
     from jaxlm.files import figures
 
-    diagnosis, seating = model.diagnose(), regrouped(model.seating())
+    diagnosis, restaurants = model.diagnose(), model.restaurants()
     plots = (
         (
             "Traces",
@@ -113,12 +111,12 @@ def report_sections(model: "LanguageModel") -> list[Section]:
         (
             "Table sizes",
             "In the first chain's last state.",
-            figures.table_sizes(statistics_of(seating).sizes),
+            figures.table_sizes(restaurants.statistics().sizes),
         ),
     )
     return [
         Section("", rows=facts(model)),
-        Section("Sizes", rows=sizes(seating)),
+        Section("Sizes", rows=sizes(restaurants)),
         Section("Diagnostics", verdict(model, diagnosis), parameters(model, diagnosis)),
         *(Section(title, note, image=figures.as_uri(figure)) for title, note, figure in plots),
         *model.own_sections(),

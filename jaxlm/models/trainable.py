@@ -188,7 +188,7 @@ class Trainable(Model):
             min_count=min_count,
             held=self.digests,
         )
-        self.tokens += int(np.count_nonzero(predicted(corpus.lines, corpus.vocabulary.ngrams)))
+        self.tokens += int(np.count_nonzero(predicted(corpus.lines, corpus.vocabulary)))
         require_integer("the number of tokens", self.tokens, 1, MAX_TOKENS)
         self.vocabulary, self.digests = corpus.vocabulary, self.digests + corpus.digests
         usual = self._usual_effort()

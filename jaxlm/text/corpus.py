@@ -53,7 +53,7 @@ def _refuse_unsegmented(words: Sequence[str], counts: Array, one_word_lines: boo
     if 2 * characters[suspects].sum() > characters.sum():
         raise InputError(
             f"the text seems to have no spaces between its words, as in {words[suspects[0]][:20]!r}:"
-            " segment it first, or train on characters with `chars=True`"
+            " find the words with jaxlm train --segment (NPYLM), or train on characters with `chars=True`"
         )
 
 
@@ -61,7 +61,8 @@ def _refuse_word_list(source: Source, lines: Lines, ngrams: bool) -> None:
     if source.name and len(lines.bounds) > source.evidence and _has_one_word_a_line(lines, ngrams):
         raise InputError(
             f"{source.name} has one word a line, and so no n-grams to learn from: put a sentence on each line"
-            " with spaces between its words, or use `order=1` or `chars=True`"
+            " with spaces between its words, or use `order=1` or `chars=True`."
+            " If the lines are unspaced sentences, find their words with jaxlm train --segment (NPYLM)"
         )
 
 

@@ -14,7 +14,7 @@ from jaxlm.errors import InputError
 from jaxlm.limits import MAX_TOKENS, require_memory
 from jaxlm.text.sources import Batch, Source, place
 from jaxlm.text.vocabulary import MARKERS, Vocabulary, visible
-from jaxlm_reference.records import END, START, Array, Lines, lines_of
+from jaxlm_reference.records import END, SPACE, START, Array, Lines, lines_of
 
 _MISSING, _INVISIBLE = -1, -2
 
@@ -179,9 +179,11 @@ def without_starts(text: Text) -> Text:
     return text._replace(lines=lines, unseen_at=unseen_at - np.searchsorted(bounds, unseen_at, "right"))
 
 
-def predicted(lines: Lines, ngrams: bool) -> Array:
+def predicted(lines: Lines, vocabulary: Vocabulary) -> Array:
     """Which words a model predicts, as a mask: all but `<s>`, or the last of each event."""
-    if not ngrams:
+    if vocabulary.segments:
+        return np.asarray((lines.words != START) & (lines.words != SPACE))
+    if not vocabulary.ngrams:
         return np.asarray(lines.words != START)
     mask = np.zeros(len(lines.words), np.bool_)
     mask[lines.bounds[1:] - 1] = True

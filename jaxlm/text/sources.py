@@ -164,6 +164,8 @@ class _Suspects:
             others = fields[1:] if self.ids else fields[:-1]
             rest, digits = rest + len(others), digits + sum(map(bool, map(_DIGIT.search, others)))
             self.lines += 1
+        if self.vocabulary.chars and self.lines and not rest:  # unspaced lines, which merely hold digits
+            self.ids = self.counts = False
         if digits and 2 * digits >= rest:  # the words themselves are numbers
             self.ids = self.counts = False
 

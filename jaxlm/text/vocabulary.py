@@ -20,13 +20,13 @@ from jaxlm_reference.records import END, START, UNKNOWN, Array
 MARKERS = ("<s>", "</s>", "<unk>")  # the words of START, END and UNKNOWN
 
 # The soft hyphen, direction marks, word joiner and byte-order mark. U+200C and U+200D do change a word.
-_LAYOUT = re.compile("[\xad\u061c\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
+LAYOUT = re.compile("[\xad\u061c\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 _OPENING = re.compile("(<s> ?)*")
 
 
 def visible(text: str) -> str:
     """Without layout characters, and with a space for each zero-width space."""
-    return text if text.isascii() else _LAYOUT.sub("", text).replace("\u200b", " ")
+    return text if text.isascii() else LAYOUT.sub("", text).replace("\u200b", " ")
 
 
 def normal_form(spelling: str) -> str:
@@ -58,6 +58,7 @@ class Vocabulary:
     chars: bool = False  # tokens are characters, and a run of white space is one " "
     ngrams: bool = False  # a line is one event, context then word
     declared_size: int | None = None  # how many types the world holds, `</s>` and `<unk>` among them
+    segments: bool = False  # the space is a known boundary between words, and is not itself predicted
 
     def __post_init__(self) -> None:
         self.words = Words(self.words)

@@ -1,130 +1,199 @@
-"""Add, remove and predict a word after a context of word ids, from Python or from your own Numba code.
+"""A franchise in your own Numba code: add, remove, predict and draw words, and undo a move.
 
-`Franchise.reserve` gives a seating with room for it. `begin`, `commit` and `rollback` are in `seating`.
+`Franchise.reserve` gives the `state`. Words are integers from 0 to 2^30 - 1, or under a `Spelling` the
+numbers that `word_for` gives. A context is an array of them, oldest first. Every base but one of your own is
+followed here, with no call to Python. For that, pass the word's present probability under it as `base`.
 """
 
-from typing import Any
+import math
 
 from jaxlm_reference import seating as seats
 from jaxlm_reference.errors import InputError
-from jaxlm_reference.records import Array
-from jaxlm_reference.seating import ADDED, NOT_RECORDING, Seating
-from jaxlm_reference.support.index import (
-    NONE,
-    ROOT,
-    find,
-    find_all,
-    find_longest,
-    lengthened,
-    room_in,
-    with_room,
+from jaxlm_reference.parts import spelling, tree
+from jaxlm_reference.parts.spelling import EMPTY_WORD, find_word, letters_of, spelling_probability, word_for
+from jaxlm_reference.parts.storage import has_room
+from jaxlm_reference.parts.substrings import (
+    Beginnings,
+    Substrings,
+    beginnings_of,
+    begun_share,
+    substrings_for,
+    weigh_substrings,
 )
-from jaxlm_reference.support.jit import inline, kernel
-from jaxlm_reference.support.size_bins import NO_BIN
+from jaxlm_reference.parts.tree import BY_CALLER, BY_SPELLING, SPELT, backoff, own_share
+from jaxlm_reference.records import Array
+from jaxlm_reference.seating import NOT_RECORDING, Seating, commit, rollback
+from jaxlm_reference.support.index import NONE
+from jaxlm_reference.support.jit import as_int64, inline, kernel
+from jaxlm_reference.support.rng import uniform
 
+__all__ = [
+    "EMPTY_WORD",
+    "NONE",
+    "Beginnings",
+    "Seating",
+    "Substrings",
+    "accept",
+    "add",
+    "backoff",
+    "begin",
+    "beginnings_of",
+    "begun_share",
+    "commit",
+    "draw",
+    "find_word",
+    "has_room",
+    "letters_of",
+    "log_ratio",
+    "own_share",
+    "prob",
+    "remove",
+    "restaurant",
+    "rollback",
+    "spelling_probability",
+    "substrings_for",
+    "weigh_substrings",
+    "word_for",
+]
 
-def reserve(seating: Seating, changes: int, words: int = 0) -> Seating:
-    """The seating with room for this many more adds and removes, of word ids below `words`."""
-    index, steps = with_room(seating.lookup, changes * seating.order**2), changes * (seating.order + 1) + 2
-    needs = {
-        "bins": seating.bins[NO_BIN].tables + steps,
-        "journal": seating.recorded[0] + steps,
-        "base": words,
-    }
-    longer: dict[str, Any] = {
-        name: 2 * int(need) for name, need in needs.items() if need > len(getattr(seating, name))
-    }
-    if len(seating.added) < len(index.grams):
-        longer |= dict.fromkeys(("dishes", "restaurants", "added"), len(index.grams))
-    if not longer:
-        return seating
-    longer = {name: lengthened(getattr(seating, name), room) for name, room in longer.items()}
-    return seating._replace(lookup=index, **longer)
-
-
-@inline
-def _set_base(seating: Seating, word: int, base: float) -> None:
-    if not 0 <= word < len(seating.base):
-        raise IndexError("no room for this word: reserve more words first")
-    if not 0 <= base <= 1:
-        raise InputError("a base probability must be from 0 to 1")
-    seating.base[word] = base
-
-
-@inline
-def _require_room(seating: Seating) -> None:
-    """For one add or remove, before it changes anything."""
-    if seating.recorded[0] != NOT_RECORDING and seating.recorded[0] + seating.order + 1 > len(
-        seating.journal
-    ):
-        raise MemoryError("the journal is full: reserve more room first")
-    if seating.bins[NO_BIN].next == NO_BIN and seating.bins[NO_BIN].tables + 1 >= len(seating.bins):
-        raise MemoryError("the tables are full: reserve more room first")
+OWN_BASE = math.inf  # as `base`: the franchise is to work it out
 
 
 @inline
-def _make_context(seating: Seating, context: Array) -> int:
-    if len(context) >= seating.order:
-        raise InputError("a context has at most order - 1 words")
-    if not len(seating.added) or room_in(seating.lookup) < (len(context) + 1) ** 2:
-        raise MemoryError("the index is full: reserve more room first")
-    for word in context:
-        if not 0 <= word < 2**31:
-            raise IndexError("a word id is negative or too large")
-    node = ROOT
-    for word in context:
-        node = seats.dish_for(seating, node, word)
-    return node
+def _base(state: Seating, word: int, given: float) -> float:
+    types = state.nest.franchises[state.nest.own].types
+    if given != OWN_BASE:
+        if not 0 <= given <= 1:
+            raise InputError("a base probability must be from 0 to 1")
+        return given
+    if types == BY_CALLER:
+        raise InputError("under a base of your own, pass the word's base probability")
+    if types == BY_SPELLING:
+        return spelling.word_probability(state, as_int64(word))
+    return 1 / types
 
 
 @inline
-def _count(seating: Seating, dish: int, change: int) -> None:
-    seats.note(seating, dish, ADDED, change)
-    seating.added[dish] += change
+def _require_word(state: Seating, word: int) -> None:
+    if not (0 <= word < SPELT or spelling.is_spelt(state, word)):
+        raise IndexError("a word's number is negative or too large")
+
+
+@inline
+def _require_room(state: Seating) -> None:
+    if not has_room(state, 1):
+        raise MemoryError("the franchise is full: reserve more room first")
+
+
+@inline
+def prob(state: Seating, context: Array, word: int, base: float = OWN_BASE) -> float:
+    """p(word | context). It stores nothing."""
+    return tree.predict(state, state.nest.franchises[state.nest.own], context, word, _base(state, word, base))
+
+
+@inline
+def restaurant(state: Seating, context: Array) -> int:
+    """That of the longest end of the context that has one, for `own_share` and `backoff`."""
+    return tree.longest_context(state, state.nest.franchises[state.nest.own], context)[0]
+
+
+@inline
+def add(state: Seating, context: Array, word: int, base: float = OWN_BASE) -> bool:
+    """Seat a customer, at a table drawn from its conditional. True if the base measure was drawn from."""
+    return _add(state, context, as_int64(word), float(base))  # so that all callers share one compilation
+
+
+@inline
+def remove(state: Seating, context: Array, word: int, base: float = OWN_BASE) -> bool:
+    """Remove a customer that `add` seated. True if a draw went back to the base measure."""
+    return _remove(state, context, as_int64(word), float(base))
 
 
 @kernel
-def find_dish(seating: Seating, context: Array, word: int) -> int:
-    """The node of the word in this very context, or NONE."""
-    node = find_all(seating.lookup, context)
-    return NONE if node == NONE or word < 0 else find(seating.lookup, node, word)
+def _add(state: Seating, context: Array, word: int, base: float) -> bool:
+    franchise, mass = state.nest.franchises[state.nest.own], _base(state, word, base)
+    _require_room(state)
+    _require_word(state, word)
+    for earlier in context:
+        _require_word(state, earlier)
+    if franchise.types == BY_SPELLING and not spelling.is_spelt(state, word):
+        raise InputError("a word is too long, or holds a letter that is not in the alphabet")
+    probability, opened = tree.seat(state, franchise, context, word, mass)
+    if opened and franchise.types == BY_SPELLING:
+        probability *= spelling.spell(state, word) / mass
+    if state.recorded[0] != NOT_RECORDING:
+        state.nest.log_ratio[0] += _log(probability)
+    return opened
 
 
 @kernel
-def add(seating: Seating, context: Array, word: int, base: float) -> bool:
-    """Seat a customer for a word whose base probability is now `base`. True if a root table opened."""
-    _set_base(seating, word, base)
-    _require_room(seating)
-    dish = seats.dish_for(seating, _make_context(seating, context), word)
-    _count(seating, dish, 1)
-    return seats.add_customer(seating, dish)[1]
-
-
-@kernel
-def remove(seating: Seating, context: Array, word: int) -> bool:
-    """Remove a customer that `add` seated. True if a root table closed."""
-    dish = find_dish(seating, context, word)
-    if not 0 <= dish < len(seating.added) or seating.added[dish] == 0:
+def _remove(state: Seating, context: Array, word: int, base: float) -> bool:
+    franchise = state.nest.franchises[state.nest.own]
+    dish = tree.added_dish(state, franchise, context, word)
+    if dish == NONE:
         raise KeyError("this word was not added in this context")
-    _require_room(seating)
-    _count(seating, dish, -1)
-    return seats.remove_customer(seating, dish)
+    _require_room(state)
+    closed = tree.unseat(state, dish)
+    unspelt = closed and franchise.types == BY_SPELLING
+    sequential = spelling.unspell(state, word) if unspelt else 1.0
+    if franchise.types == BY_CALLER and base == OWN_BASE:
+        state.nest.log_ratio[0] = math.nan
+    elif state.recorded[0] != NOT_RECORDING:
+        mass = _base(state, word, base)
+        probability = seats.probability_over(state, dish, mass)
+        state.nest.log_ratio[0] -= _log(probability * (sequential / mass) if unspelt else probability)
+    return closed
+
+
+@inline
+def _log(probability: float) -> float:
+    return math.log(probability) if probability > 0 else -math.inf
 
 
 @kernel
-def prob(seating: Seating, context: Array, word: int, base: float) -> float:
-    """p(word | context), for a word whose base probability is now `base`."""
-    _set_base(seating, word, base)
-    return seats.predict(seating, find_longest(seating.lookup, context), word)[0]
+def draw(state: Seating, context: Array) -> int:
+    """A word from p(· | context), or NONE if a base of your own is to draw it. No customer is seated."""
+    franchise = state.nest.franchises[state.nest.own]
+    if not has_room(state, 0, 1):
+        raise MemoryError("the lexicon is full: reserve more words first")
+    word = tree.draw_seated(state, franchise, context)
+    if word != NONE or franchise.types == BY_CALLER:
+        return word
+    if franchise.types == BY_SPELLING:
+        return spelling.draw_spelling(state)
+    return int(uniform(state.rng) * franchise.types)
 
 
-@kernel
-def undo(seating: Seating) -> None:
-    """`seating.rollback`, compiled for a call from Python."""
-    seats.rollback(seating)
+# A block is a Metropolis-Hastings move of several customers. It covers the whole nest.
 
 
-@kernel
-def restaurant_for(seating: Seating, context: Array) -> int:
-    """The context's node, which is made if it is new."""
-    return _make_context(seating, context)
+@inline
+def begin(state: Seating) -> None:
+    """Start a block, which ends in `accept`, `commit` or `rollback`."""
+    seats.begin(state)
+    state.nest.log_ratio[0] = 0.0
+
+
+@inline
+def log_ratio(state: Seating) -> float:
+    """The log sequential probability of the block's added customers, less that of its removed ones.
+
+    Each customer's probability is read while it is out, so remove them in the reverse of the order in which
+    the move would add them. Then this is the ratio of the two states' joint probabilities, over that of the
+    chances of their seats. A new table's spelling is drawn as a product but seated letter by letter, and the
+    ratio of those two counts too.
+    """
+    if math.isnan(state.nest.log_ratio[0]):
+        raise InputError("the ratio is undefined: a word has no mass, or `remove` was not given its base")
+    return float(state.nest.log_ratio[0])
+
+
+@inline
+def accept(state: Seating, log_proposal_ratio: float = 0.0) -> bool:
+    """End a block by the Metropolis-Hastings rule, given log q(old words) - log q(new words)."""
+    accepted = _log(uniform(state.rng)) < log_ratio(state) + log_proposal_ratio
+    if accepted:
+        commit(state)
+    else:
+        rollback(state)
+    return accepted

@@ -17,6 +17,7 @@ Array = NDArray[Any]
 
 # Every vocabulary starts with these three words.
 START, END, UNKNOWN = 0, 1, 2
+SPACE = 3  # a segmenter's goes on with the space
 
 
 class Lines(NamedTuple):

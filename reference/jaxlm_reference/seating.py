@@ -21,7 +21,7 @@ import numpy as np
 
 from jaxlm_reference.records import Array, Hyperparameters
 from jaxlm_reference.restaurant import change_table, discounted, pick_customer, pick_table, weights
-from jaxlm_reference.support.index import NONE, ROOT, Index, extend, find, length
+from jaxlm_reference.support.index import NONE, ROOT, Index, extend, find, has_parent, length
 from jaxlm_reference.support.jit import Count, Id, inline, record
 from jaxlm_reference.support.rng import uniform
 from jaxlm_reference.support.size_bins import BIN, DISH, NEW_TABLE, Table, find_table
@@ -46,7 +46,8 @@ class Seating(NamedTuple):
     rng: Array
     journal: Array  # (capacity,) CHANGE: all since `begin`
     recorded: Array  # (1,) int64: changes in the journal, or NOT_RECORDING
-    added: Array  # (nodes,) int32: customers that came through `events`; empty unless it reserved room
+    added: Array  # (nodes,) int32: customers that came through `events`; empty for a model of ours
+    nest: Any = None  # what `events` keeps besides: see `parts/tree.py`
 
 
 class Stop(NamedTuple):
@@ -96,33 +97,45 @@ def term_under(seating: Seating, dish: int, target: float) -> Stop:
 
 
 @inline
-def dish_probability(seating: Seating, dish: int) -> float:
-    """Teh's WordProbability: p(w | u) for the dish uw."""
+def probability_over(seating: Seating, dish: int, base: float) -> float:
+    """Teh's WordProbability: p(w | u) for the dish uw, where the base measure gives w the mass `base`."""
     every = term_under(seating, dish, math.inf)
-    return every.passed + every.reach * seating.base[seating.lookup.grams[dish].word]
+    return every.passed + every.reach * base
+
+
+@inline
+def dish_probability(seating: Seating, dish: int) -> float:
+    """The same, over the seating's own base measure."""
+    return probability_over(seating, dish, seating.base[seating.lookup.grams[dish].word])
 
 
 @inline
 def add_customer(seating: Seating, dish: int) -> tuple[float, bool]:
-    """Teh's AddCustomer. Returns p(w | u) before the customer sat, and whether a root table opened.
+    """Teh's AddCustomer. Returns p(w | u) before the customer sat, and whether a root table opened."""
+    probability = dish_probability(seating, dish)
+    return probability, take_seat(seating, dish, probability)
+
+
+@inline
+def take_seat(seating: Seating, dish: int, probability: float) -> bool:
+    """The draw of AddCustomer, given p(w | u).
 
     Teh draws once in each restaurant: join with weight c_vw - d·t_vw, or open a table with weight
     (θ + d·t_v)·p(w | v') and recurse. Multiplied along the way, those chances make the chance of stopping in
     v its term over p(w | u). So one draw picks the term, and what is left of it picks the table.
     """
-    probability = dish_probability(seating, dish)
     target = uniform(seating.rng) * probability
     stop = term_under(seating, dish, target)
     while dish != stop.dish:
         _change_table(seating, dish, NEW_TABLE, 1)
         dish = seating.lookup.grams[dish].suffix
     if dish == ROOT:
-        return probability, True
+        return True
     discount = seating.discount[seating.restaurants[seating.lookup.grams[dish].prefix].group]
     unit = stop.reach * stop.scale
     table = pick_table(seating.bins, seating.dishes[dish], discount, unit, target - stop.passed)
     _change_table(seating, dish, table, 1)
-    return probability, False
+    return False
 
 
 @inline
@@ -143,15 +156,21 @@ def remove_customer(seating: Seating, dish: int) -> bool:
 @inline
 def predict(seating: Seating, context: int, word: int) -> tuple[float, int]:
     """p(word | context) where the dish may not exist, and the longest dish that has customers (or ROOT)."""
+    return predict_over(seating, context, word, seating.base[word])
+
+
+@inline
+def predict_over(seating: Seating, context: int, word: int, base: float) -> tuple[float, int]:
+    """The same, where the base measure gives the word the mass `base`."""
     reach = 1.0
     while True:
         if seating.restaurants[context].customers > 0:
             dish = find(seating.lookup, context, word)
             if dish != NONE and seating.dishes[dish].customers > 0:
-                return reach * dish_probability(seating, dish), dish
+                return reach * probability_over(seating, dish, base), dish
             reach *= restaurant_weights(seating, context)[1]
-        if context == ROOT:
-            return reach * seating.base[word], ROOT
+        if not has_parent(seating.lookup, context):
+            return reach * base, ROOT
         context = seating.lookup.grams[context].suffix
 
 

@@ -79,6 +79,12 @@ def statistics_of(seating: Seating) -> Statistics:
     return _histograms(small, tally.large[: tally.rows[0]])
 
 
+def of_groups(statistics: Statistics, groups: Array) -> Statistics:
+    """Those of some groups, in rising order, which are numbered anew from 0."""
+    chosen = (Histogram(*(column[np.isin(each.group, groups)] for column in each)) for each in statistics)
+    return Statistics(*(each._replace(group=np.searchsorted(groups, each.group)) for each in chosen))
+
+
 def log_base_mass(seating: Seating) -> float:
     """The log probability of the dishes at the root's tables, in an index that begins with every unigram."""
     tables = seating.dishes["tables"][1 : len(seating.base) + 1]
@@ -115,12 +121,16 @@ def every_dish(seating: Seating) -> dict[tuple[int, ...], tuple[int, int]]:
     }
 
 
+def sizes_of_group(seating: Seating, group: int) -> tuple[int, int, int, int]:
+    """Its occupied restaurants, dishes, tables and customers."""
+    grams, restaurants = used(seating.lookup), seating.restaurants[: seating.lookup.size[0]]
+    member = restaurants["group"] == group
+    dishes = np.count_nonzero(seating.dishes["customers"][: len(grams)][member[grams["prefix"]]])
+    customers, tables = restaurants["customers"][member], restaurants["tables"][member]
+    return int(np.count_nonzero(customers)), int(dishes), int(tables.sum()), int(customers.sum())
+
+
 def sizes_by_depth(seating: Seating) -> list[tuple[int, int, int, int]]:
-    """The occupied restaurants, dishes, tables and customers at each depth of a seating in level order."""
-    levels, sizes = levels_of(seating.lookup.grams, seating.order), []
-    for depth in range(seating.order):
-        restaurants = seating.restaurants[levels[depth] : levels[depth + 1]]
-        customers = seating.dishes["customers"][levels[depth + 1] : levels[depth + 2]]
-        occupied = int(np.count_nonzero(restaurants["customers"])), int(np.count_nonzero(customers))
-        sizes.append((*occupied, int(restaurants["tables"].sum()), int(customers.sum())))
-    return sizes
+    """The same at each depth of a seating in level order."""
+    by_depth = regrouped(seating)
+    return [sizes_of_group(by_depth, depth) for depth in range(seating.order)]

@@ -10,7 +10,7 @@ from jaxlm.errors import InputError
 from jaxlm.files.flat import Arrays
 from jaxlm.limits import require_integer, require_memory
 from jaxlm.maths.samplers import Fixed
-from jaxlm.models.base import LanguageModel
+from jaxlm.models.base import NgramModel
 from jaxlm.models.hpylm import comparison, intervals
 from jaxlm.models.hpylm.chain import hpylm_chains, posterior_of
 from jaxlm.models.hpylm.posterior import HpylmPosterior
@@ -41,7 +41,7 @@ class HpylmSettings(Settings):
         return Vocabulary(chars=self.chars, ngrams=self.ngrams, declared_size=self.vocab_size)
 
 
-class HPYLM(LanguageModel):
+class HPYLM(NgramModel):
     """The hierarchical Pitman-Yor language model. It predicts with the mean over the samples that `fit` kept.
 
     Args:

@@ -89,7 +89,7 @@ def hpylm_chains(
     earlier: HpylmPosterior | None = None,
 ) -> list[HpylmChain]:
     """New chains for a text, or those of an `earlier` model with the text added."""
-    before, mask = None if earlier is None else earlier.snapshot, predicted(lines, vocabulary.ngrams)
+    before, mask = None if earlier is None else earlier.snapshot, predicted(lines, vocabulary)
     text, inherited = hpylm.index_text(lines, mask, vocabulary.base(), settings.order, before, require_ngrams)
     varying = sum(rows.narrow + 4 * rows.wide for rows in (text.dish_rows, text.restaurant_rows))
     require_memory(schedule.chains * (16 * len(text.customers) + 2 * varying * schedule.samples), "training")

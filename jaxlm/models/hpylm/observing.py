@@ -155,7 +155,7 @@ class _Seating(NamedTuple):
 
 def _unseated(reading: _Reading) -> _Seating:
     model, (vocabulary, lines, _) = reading
-    mask = predicted(lines, vocabulary.ngrams)
+    mask = predicted(lines, vocabulary)
     tokens = int(np.count_nonzero(mask))
     require_integer("the number of tokens", tokens, 1, MAX_TOKENS)
     indexed, _ = hpylm.index_text(lines, mask, vocabulary.base(), model.order, None, require_ngrams)

@@ -14,7 +14,7 @@ from jaxlm.files.flat import Arrays
 from jaxlm.files.html import Rows, Section
 from jaxlm.limits import MAX_LATENT_ORDER, MAX_TOKENS, require_integer, require_memory
 from jaxlm.maths.samplers import Fixed
-from jaxlm.models.base import LanguageModel
+from jaxlm.models.base import NgramModel
 from jaxlm.models.hpylm.chain import hpylm_chains, posterior_of
 from jaxlm.models.hpylm.posterior import HpylmPosterior
 from jaxlm.models.lwlm import views
@@ -48,7 +48,7 @@ class LwlmSettings(Settings):
             raise InputError(f"`alpha` must be a positive number, not {self.alpha!r}")
 
 
-class LWLM(LanguageModel):
+class LWLM(NgramModel):
     """The latent words language model: latent words follow an HPYLM, and emit the observed ones.
 
     Predictions average all kept samples, mixed with a plain HPYLM at `plain_weight`. They keep each latent

@@ -46,6 +46,8 @@ def _common_vocabulary(vocabularies: Sequence[Vocabulary]) -> Vocabulary:
     """The first one's words, and then those that each other adds."""
     common = replace(vocabularies[0])
     for other in vocabularies[1:]:
+        if other.segments != common.segments:
+            raise InputError("a segmenter mixes only with other segmenters")
         for setting in ("chars", "ngrams"):
             if getattr(other, setting) != getattr(common, setting):
                 raise InputError(f"only some of the models have `{setting}=True`, so they cannot mix")
@@ -97,7 +99,7 @@ class Mixture(Model):
 
     def _fit_weights(self, valid: Text) -> None:
         """On the words that some part knows. The others' shares only reflect the vocabularies' sizes."""
-        counted = predicted(valid.lines, self.vocabulary.ngrams)
+        counted = predicted(valid.lines, self.vocabulary)
         counted[valid.unseen_at] = False
         if not counted.any():
             raise InputError("the `valid` text is empty, or has no word that the models know")

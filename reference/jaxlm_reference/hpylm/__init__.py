@@ -13,12 +13,12 @@ from jaxlm_reference.hpylm.merge_split import LARGE_DISH, merge_and_split
 from jaxlm_reference.hpylm.root import LARGEST_DISH, redraw_root
 from jaxlm_reference.hpylm.sweep import gibbs_sweep, seat
 from jaxlm_reference.records import Array, ContextList, Hyperparameters, Lines
-from jaxlm_reference.seating import Seating, empty_seating, set_hyperparameters
+from jaxlm_reference.seating import Seating, add_customer, empty_seating, predict, set_hyperparameters
 from jaxlm_reference.snapshot.counts import Counts, Rows, blank_counts, rows_for, store
 from jaxlm_reference.snapshot.samples import BY_DEPTH, Snapshot, customers_of, groups_of, snapshot_of
-from jaxlm_reference.support.index import Trie, index_of, only_root
+from jaxlm_reference.support.index import NONE, Trie, find_all, find_longest, index_of, only_root
 from jaxlm_reference.support.invariants import check_index
-from jaxlm_reference.support.jit import Id
+from jaxlm_reference.support.jit import Id, kernel
 from jaxlm_reference.support.level_order import depths, index_lines, trie_of
 from jaxlm_reference.support.rng import new_rng
 from jaxlm_reference.support.shared_tables import renumbered, restore_tables, shared_tables
@@ -128,13 +128,14 @@ def start(
     rng: Array,
     tables: Array | None = None,
     inherited: Inherited | None = None,
+    spare: int = 0,
 ) -> Seating:
     """A chain's first state, in which the customers have arrived one by one.
 
     With the `shared_tables` of a seating, it is that seating again. If they are those of an earlier model,
-    only the customers that are not `inherited` arrive.
+    only the customers that are not `inherited` arrive. There is room for `spare` more.
     """
-    seating = _empty(text.trie, text.group, hyper, text.base, rng, int(text.customers.sum()))
+    seating = _empty(text.trie, text.group, hyper, text.base, rng, int(text.customers.sum()) + spare)
     if tables is None:
         seat(seating, text.customers)
     elif inherited is None:
@@ -150,6 +151,22 @@ def step(text: IndexedText, seating: Seating) -> None:
     gibbs_sweep(seating, text.visits)
     merge_and_split(seating, text.large_dishes, LARGE_DISH)
     redraw_root(seating)
+
+
+@kernel
+def prob(seating: Seating, context: Array, word: int) -> float:
+    """p(word | context) in the present seating."""
+    return predict(seating, find_longest(seating.lookup, context), word)[0]
+
+
+@kernel
+def add_token(seating: Seating, ngram: Array) -> int:
+    """Seat one more customer for an n-gram that the index holds. Returns its dish."""
+    dish = find_all(seating.lookup, ngram)
+    if dish == NONE:
+        raise KeyError("the index lacks this n-gram")
+    add_customer(seating, dish)
+    return dish
 
 
 def blank_samples(text: IndexedText, groups: int, samples: int) -> Samples:

@@ -98,7 +98,8 @@ def _enter(index: Index, node: int) -> None:
 
 
 @inline
-def _append(index: Index, prefix: int, word: int) -> int:
+def append(index: Index, prefix: int, word: int) -> int:
+    """A new node, whose suffix is ROOT until its maker says otherwise."""
     node = index.size[0]
     if node == len(index.grams):
         raise MemoryError("the index is full: reserve more room first")
@@ -110,19 +111,32 @@ def _append(index: Index, prefix: int, word: int) -> int:
 
 
 @inline
+def has_parent(index: Index, context: int) -> bool:
+    """A restaurant that stands directly on a base measure, as ROOT does, is its own suffix."""
+    return index.grams[context].suffix != context
+
+
+@inline
+def child(index: Index, prefix: int, word: int) -> int:
+    """The node that extends `prefix` by `word`, created without suffixes where it is new."""
+    node = find(index, prefix, word)
+    return append(index, prefix, word) if node == NONE else node
+
+
+@inline
 def extend(index: Index, context: int, word: int) -> int:
     """The node that extends `context` by `word`, created along with its suffixes where it is new."""
     node = find(index, context, word)
     if node != NONE:
         return node
-    node = longer = _append(index, context, word)
-    while context != ROOT:
+    node = longer = append(index, context, word)
+    while has_parent(index, context):
         context = index.grams[context].suffix
         suffix = find(index, context, word)
         if suffix != NONE:
             index.grams[longer].suffix = suffix
             break
-        suffix = _append(index, context, word)
+        suffix = append(index, context, word)
         index.grams[longer].suffix = suffix
         longer = suffix
     return node

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from jaxlm_reference.parts.tree import OLDER
 from jaxlm_reference.records import Array, require
 from jaxlm_reference.seating import Seating
-from jaxlm_reference.support.index import ROOT, Index, find, used
+from jaxlm_reference.support.index import ROOT, Index, find, has_parent, used
 from jaxlm_reference.support.jit import kernel
 from jaxlm_reference.support.size_bins import NO_BIN
 
@@ -29,8 +30,10 @@ def table_sizes(seating: Seating, dish: int) -> list[int]:
 def _is_linked(index: Index) -> bool:
     for node in range(1, index.size[0]):
         gram = index.grams[node]
-        suffix = ROOT if gram.prefix == ROOT else find(index, index.grams[gram.prefix].suffix, gram.word)
-        if find(index, gram.prefix, gram.word) != node or gram.suffix != suffix:
+        parent = index.grams[gram.prefix].suffix
+        suffix = find(index, parent, gram.word) if has_parent(index, gram.prefix) else ROOT
+        is_dish = gram.word < OLDER  # in a nest, restaurants are nodes of their own
+        if find(index, gram.prefix, gram.word) != node or (is_dish and gram.suffix != suffix):
             return False
     return True
 

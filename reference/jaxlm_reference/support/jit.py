@@ -22,6 +22,7 @@ from numba.extending import intrinsic, overload, register_jitable
 from jaxlm_reference.records import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Record = TypeVar("Record")
 
 # An unsigned index spares Numba its test for a negative one, which is a third of a sweep's instructions.
 Id: Any = np.uint32
@@ -118,3 +119,62 @@ def _llvm_prefetch(_: Any, array: Any, position: Any) -> Any:
 @overload(prefetch, jit_options={"forceinline": True, **_OPTIONS})
 def _compiled_prefetch(array, position):  # type: ignore[no-untyped-def]
     return lambda array, position: _llvm_prefetch(array, position)
+
+
+# Numba takes microseconds to unpack a record of many arrays at each call from Python. A *parked* record has
+# been unpacked already.
+
+_PARKING_BYTES = 4096
+
+
+def _in_place(context: Any, builder: Any, array: Any, value: Any, kind: Any) -> Any:
+    unpacked = context.get_value_type(kind)
+    if context.get_abi_sizeof(unpacked) > _PARKING_BYTES:
+        raise TypeError("this record is too large to park")
+    return builder.bitcast(context.make_array(array)(context, builder, value).data, unpacked.as_pointer())
+
+
+@intrinsic
+def _llvm_store(_: Any, place: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[1], _in_place(context, builder, place, arguments[0], value))
+
+    return numba.void(place, value), generate
+
+
+@intrinsic
+def _llvm_load(_: Any, place: Any, kind: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_in_place(context, builder, place, arguments[0], kind.instance_type))
+
+    return kind.instance_type(place, kind), generate
+
+
+@kernel
+def _store(place: Array, value: Any) -> None:
+    _llvm_store(place, value)  # type: ignore[call-arg]
+
+
+def parking(example: Callable[[], Record]) -> tuple[Callable[[Record], Any], Callable[[Any], Record]]:
+    """`park`, for Python, and its inverse, for kernels. They take records of the type of `example()`.
+
+    A parked record holds no references, so whoever parks one must keep it alive.
+    """
+    kind = functools.cache(lambda: numba.typeof(example()))
+
+    def park(value: Record) -> Any:
+        if not hasattr(_store, "compile"):
+            return value
+        place = np.empty(_PARKING_BYTES // 8, np.int64)
+        _store.compile((numba.typeof(place), kind()))(place, value)
+        return place
+
+    def unpark(place: Any) -> Record:
+        return cast(Record, place)
+
+    @overload(unpark, jit_options={"forceinline": True, **_OPTIONS})
+    def _compiled_unpark(place):  # type: ignore[no-untyped-def]
+        parked = kind()
+        return lambda place: _llvm_load(place, parked)
+
+    return park, unpark

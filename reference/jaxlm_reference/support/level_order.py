@@ -88,14 +88,17 @@ def _rename(grams: Array, old_ids: Array, new_ids: Array, renamed: Array) -> Non
         gram.prefix, gram.word, gram.suffix = new_ids[source.prefix], source.word, new_ids[source.suffix]
 
 
-def level_order(grams: Array, keep: Array | None = None) -> tuple[Array, Array, Array]:
+def level_order(grams: Array, keep: Array | None = None, by_word: bool = False) -> tuple[Array, Array, Array]:
     """The kept n-grams in level order, each new node's old id, and each old node's new id.
 
-    Whatever is kept must have its prefix and suffix kept. Siblings stay in their order.
+    Whatever is kept must have its prefix and suffix kept. Siblings stay in their order, unless `by_word`.
     """
     keep = np.ones(len(grams), np.bool_) if keep is None else keep
     old_ids = np.zeros(np.count_nonzero(keep), np.int32)
-    _breadth_first(*group_by(grams["prefix"], len(grams)), keep, old_ids)
+    starts, children = group_by(grams["prefix"], len(grams))
+    if by_word:
+        children = np.argsort(grams["prefix"].astype(np.int64) << 32 | grams["word"]).astype(np.int32)
+    _breadth_first(starts, children, keep, old_ids)
     renamed, new_ids = np.empty(len(old_ids), GRAM), np.zeros(len(grams), np.int32)
     _rename(grams, old_ids, new_ids, renamed)
     return renamed, old_ids, new_ids

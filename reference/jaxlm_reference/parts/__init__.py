@@ -1,0 +1,1 @@
+"""What lies under `events` and `franchise`: franchises that grow, shrink, and stand on one another."""
