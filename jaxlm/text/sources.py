@@ -63,8 +63,8 @@ def sources_of(sentences: Sentences, vocabulary: Vocabulary, layout: Layout) -> 
         ]
     if hasattr(sentences, "columns"):
         raise InputError("a table is not a text: pass the column that holds the sentences")
-    if hasattr(sentences, "to_numpy") and hasattr(sentences, "iloc") and not (layout.ids or layout.counts):
-        return [column_source(sentences.to_numpy(object, na_value=""), vocabulary)]
+    if hasattr(sentences, "iloc") and not (layout.ids or layout.counts):  # a pandas Series
+        return [column_source(sentences, vocabulary)]
     if not isinstance(sentences, Iterable):
         raise InputError(f"expected a path or lists of words, not {reprlib.repr(sentences)}")
     if layout.ids or (layout.counts and not isinstance(sentences, Mapping)):
