@@ -8,6 +8,8 @@ import pytest
 
 import jaxlm
 from jaxlm import InputError
+from jaxlm.models.predictor import Predictor
+from monte_carlo import assert_generates_as_scored
 
 SENTENCE = ["the", "cat", "monday", "gnu", "sees", "a", "owl"]
 
@@ -59,6 +61,18 @@ def test_a_word_costs_no_more_after_a_long_past(model):
         return time.process_time() - began
 
     assert min(cost(model.start(SENTENCE * 3000)) for _ in range(3)) < 10 * cost(model.start())
+
+
+def test_a_predictor_needs_only_its_two_abstract_methods(monkeypatch):
+    model = jaxlm.HPYLM(2).fit([list("ab"), list("b")] * 3, sweeps=4)
+    expected, full = model.log_probs([list("abx")]), model._predictor
+
+    class Least(Predictor):
+        probabilities, distribution = full.probabilities, full.distribution
+
+    monkeypatch.setattr(jaxlm.HPYLM, "_predictor", Least())
+    np.testing.assert_allclose(stepped(model, model.start(), [*"abx", "</s>"])[1], expected, rtol=1e-12)
+    assert_generates_as_scored(model, 4000)
 
 
 def test_a_state_is_only_for_its_own_model_and_sentence(plain, latent):
