@@ -15,6 +15,7 @@ BENCHMARKS = (
     "latent_moves",
     "latent_prediction",
     "documents",
+    "segmentation",
     "interfaces",
     "gpu",
 )
@@ -25,9 +26,11 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder of corpora that docs/benchmarks.md describes")
     parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=BENCHMARKS)
     parser.add_argument("--peer", metavar="COMMAND", help="another HPYLM sampler, as training.py describes")
+    parser.add_argument("--segmenter", metavar="COMMAND", help="another one, as segmentation.py describes")
     options = parser.parse_args()
     for name in options.only:
-        extra = {"peer": options.peer} if name == "training" else {}
+        peers = {"training": options.peer, "segmentation": options.segmenter}
+        extra = {"peer": peers[name]} if name in peers else {}
         rows = importlib.import_module(name).measure(options.data, **extra)
         print(
             f"\n## {name}\n", *(f"| {what} | {measured} |" for what, measured in rows), sep="\n", flush=True

@@ -31,6 +31,18 @@ def random_sentences(rng, count, words, longest=8):
     return [[f"w{n}" for n in rng.choice(words, length, p=chances / chances.sum())] for length in lengths]
 
 
+def invented_sentences(count, seed=0):
+    """Of words that are random strings of letters."""
+    rng = np.random.default_rng(0)
+    lexicon = {
+        f"w{n}": "".join(rng.choice(list("abcdefghiklmnoprstu"), rng.integers(2, 7))) for n in range(150)
+    }
+    return [
+        [lexicon[word] for word in each]
+        for each in random_sentences(np.random.default_rng(seed), count, 150, 6)
+    ]
+
+
 def write_lines(path, sentences):
     path.write_text("".join(" ".join(sentence) + "\n" for sentence in sentences), encoding="utf-8")
     return path
@@ -72,8 +84,8 @@ def latent(sentences):
 
 
 @pytest.fixture(scope="session")
-def segmenter(sentences):
-    return jaxlm.NPYLM().fit(["".join(sentence) for sentence in sentences], sweeps=20, chains=2, samples=2)
+def segmenter():
+    return jaxlm.NPYLM().fit(["".join(each) for each in invented_sentences(2000)], sweeps=20, chains=2)
 
 
 @pytest.fixture

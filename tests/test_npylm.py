@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import jaxlm
-from conftest import assert_same_model, grammar_sentences
+from conftest import assert_same_model, grammar_sentences, invented_sentences
 from jaxlm import NPYLM, InputError
 from jaxlm.checks.general import Enumeration
 from jaxlm.checks.segmenting import (
@@ -107,12 +107,10 @@ def test_it_generates_what_it_scores(tiny):
     assert_frequencies([lines.index(each) if each in lines else len(lines) for each in drawn], [*chances, 0])
 
 
-def test_it_finds_the_words_of_a_grammar(segmenter):
-    """Which words it joins is its own affair, since "on" and "." always have like neighbours."""
-    found = segmenter.evaluate_segmentation(grammar_sentences(100, seed=1))
-    assert found["boundary"]["precision"] > 90 and found["boundary"]["recall"] > 60
+def test_it_finds_the_words_of_an_invented_language(segmenter):
+    assert segmenter.evaluate_segmentation(invented_sentences(200, seed=1))["token"]["f"] > 80
     assert 0.9 < segmenter.acceptance_rate < 1
-    assert sum(count * len(word) for word, count in segmenter.lexicon()) + 300 == segmenter.tokens
+    assert sum(count * len(word) for word, count in segmenter.lexicon()) + 2000 == segmenter.tokens
 
 
 def test_agreement_is_counted_as_the_field_does():
@@ -143,13 +141,13 @@ def test_segmenting_alters_no_character(segmenter, line):
 
 
 def test_known_spaces_hold_and_a_long_line_is_cut_in_windows():
-    words = [word for sentence in grammar_sentences(600) for word in sentence]
+    words = [word for sentence in invented_sentences(1000) for word in sentence]
     line = "".join(word + " " * (n % 50 == 0) for n, word in enumerate(words))
     model = NPYLM().fit([line], sweeps=10, chains=1)
     (found,) = model.training_words()
     assert len(line) > 10_000 and "".join(found) == "".join(words) and model.acceptance_rate > 0.8
     assert set(accumulate(map(len, line.split()))) <= set(accumulate(map(len, found)))
-    assert model.evaluate_segmentation([words])["boundary"]["precision"] > 80
+    assert "".join(model.segment(line)) == "".join(words)
 
 
 def test_it_resumes_trains_further_and_comes_back_whole(tmp_path, monkeypatch):

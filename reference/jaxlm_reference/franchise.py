@@ -218,7 +218,8 @@ class Franchise:
             lines = lines_of(self._numbers(itertools.chain.from_iterable(contexts)), lengths)
         numbers, out = self._numbers(words), np.full(len(words), OWN_BASE)
         if self._types <= 0:
-            out[:] = list(map(self._mass, words, numbers.tolist()))
+            asked = (numbers == NONE) | (self._types == BY_CALLER)
+            out[asked] = list(map(self._measure.prob, itertools.compress(words, asked.tolist())))
         calls.probs(self._owner.parked[self._number], lines, numbers, out)
         return out
 

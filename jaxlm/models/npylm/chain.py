@@ -18,14 +18,14 @@ from jaxlm_reference import npylm
 from jaxlm_reference.franchise import Stored
 from jaxlm_reference.records import Array, Statistics
 
-MAX_LONGEST = 32  # a longer word of rare letters could underflow
+MAX_LONGEST = 40  # a longer word of rare letters could underflow
 
 
 @dataclass(frozen=True)
 class NpylmSettings(Settings):
     order: int = 2
     chars: bool = True
-    longest: int = 16
+    longest: int = 32
     letter_order: int = 3
 
     def __post_init__(self) -> None:
