@@ -1,7 +1,7 @@
 """The segmenter beside a peer, and the parts that it is built from.
 
-The peer is run as `COMMAND TEXT LONGEST SWEEPS` on unspaced text. It prints the CPU seconds of its sweeps, and
-then each line with spaces between its words.
+The peer is run as `COMMAND TEXT LONGEST SWEEPS` on unspaced text. It prints the CPU seconds of its sweeps,
+and then each line with spaces between its words.
 """
 
 import json
@@ -9,6 +9,7 @@ import shlex
 import subprocess
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -107,7 +108,7 @@ def _parts(data: Path) -> Rows:
         ):
             took = seconds(lambda methods=methods: each(*methods), 3) / len(events) / len(methods)
             rows.append((f"`{title}` over a {name} base", f"{shown(took)} a call"))
-        took = seconds(lambda given=(franchise, *zip(*events, strict=True)): given[0].probs(*given[1:]))
+        took = seconds(partial(franchise.probs, *zip(*events, strict=True)))
         rows.append((f"`probs` of strings over a {name} base", f"{took / len(events) * 1e9:.0f} ns a query"))
     grams = np.lib.stride_tricks.sliding_window_view(np.unique(words, return_inverse=True)[1], 3)
     franchise = jaxlm.Franchise([0.5] * 3, [1.0] * 3, jaxlm.Uniform(10_000), seed=0)

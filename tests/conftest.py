@@ -93,6 +93,7 @@ def folder(tmp_path, monkeypatch, sentences, plain, latent):
     """The working folder, with texts and models."""
     monkeypatch.chdir(tmp_path)
     write_lines(tmp_path / "train.txt", sentences)
+    write_lines(tmp_path / "unspaced.txt", [["".join(sentence)] for sentence in sentences])
     write_lines(tmp_path / "test.txt", grammar_sentences(20, seed=1))
     plain.save("plain.jaxlm")
     latent.save("latent.jaxlm")

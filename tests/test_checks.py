@@ -50,7 +50,7 @@ def variant(parent=planted.OwnSampler, **attributes):
 
 def test_our_samplers_pass():
     reports = validate_ours()
-    assert [verdicts(report) for report in reports] == [["pass"] * checks for checks in (4, 3, 1)], reports
+    assert [verdicts(report) for report in reports] == [["pass"] * checks for checks in (4, 3, 1, 1)], reports
     assert reports[1].results["real size"].bias is not None
 
 

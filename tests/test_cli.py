@@ -203,11 +203,12 @@ def test_validate_has_a_status_for_a_run_that_shows_nothing(capsys):
     assert "skipped" in capsys.readouterr().out
 
 
-def test_the_demo_shows_both_models(cli):
+def test_the_demo_shows_each_model(cli):
     shown = cli("demo")
     plain, latent = map(float, re.findall(r"held-out perplexity ([\d.]+)", shown))
     assert latent < plain
     assert "discount" in shown and "stands for" in shown
+    assert float(re.search(r"token F ([\d.]+)", shown)[1]) > 50
 
 
 @pytest.mark.parametrize(

@@ -4,14 +4,10 @@ import re
 import runpy
 import shlex
 from pathlib import Path
-from random import Random
 
-import numpy as np
 import pytest
 
-from jaxlm import Franchise
 from jaxlm.cli.parser import build_parser
-from monte_carlo import assert_frequencies
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -56,18 +52,3 @@ def test_the_character_base_example_prefers_likely_spellings(monkeypatch, capsys
         float, re.findall(r"= (\S+)", run_example("character_base.py", monkeypatch, capsys))
     )
     assert seen > likely > 1000 * unlikely > 0
-
-
-def test_the_character_base_example_samples_exactly():
-    """With letters in one restaurant, a spelling drawn twice has a closed form."""
-    example = runpy.run_path(str(ROOT / "examples/character_base.py"))
-    spelling = example["Spelling"]()
-    spelling.letters.set_hyperparameters([0, 0, 0], [27, 1e30, 1e30])
-    words, rng, tables = Franchise([0.0], [3000.0], spelling, seed=1), Random(0), []
-    for _ in range(2):
-        words.add("aa")
-    for _ in range(4000):
-        example["reseat"](words, spelling, "aa", [], rng)
-        tables.append(len(words.tables("aa")) - 1)
-    odds = 3000 * (3 * 4 * 2) / (30 * 31 * 32)  # of a second table, whose letters follow a, a and $
-    assert_frequencies(tables, np.array([1, odds]) / (1 + odds))

@@ -184,11 +184,10 @@ def test_a_saved_segmenter_opens():
 
 
 def test_the_commands(cli):
-    Path("raw.txt").write_text(Path("train.txt").read_text().replace(" ", ""))
-    assert "--segment" in cli("train", "raw.txt", "-o", "m", fails=True)
-    cli("train", "--segment", "raw.txt", "-o", "m", "--sweeps", 10, "--chains", 2, "--longest", 8)
-    cli("segment", "m", "raw.txt", "-o", "words.txt")
-    assert Path("words.txt").read_text().replace(" ", "") == Path("raw.txt").read_text()
+    assert "--segment" in cli("train", "unspaced.txt", "-o", "m", fails=True)
+    cli("train", "--segment", "unspaced.txt", "-o", "m", "--sweeps", 10, "--chains", 2, "--longest", 8)
+    cli("segment", "m", "unspaced.txt", "-o", "words.txt")
+    assert Path("words.txt").read_text().replace(" ", "") == Path("unspaced.txt").read_text()
     cli("train", "words.txt", "-o", "words.jaxlm", "--sweeps", 2)
     cli("train", "--latent", "words.txt", "-o", "words.jaxlm", "--sweeps", 2)
     gold = json.loads(cli("segment", "m", "test.txt", "--gold", "--json"))
@@ -197,14 +196,14 @@ def test_the_commands(cli):
     assert cli("segment", "m", "ids.txt", "--ids").replace(" ", "") == "utt1thecat\n\nutt2\n"
     assert "The lexicon has" in cli("inspect", "m", "--all")
     assert json.loads(cli("inspect", "m", "--json", "--context", "<s>"))["restaurants"][0]["tables"]
-    assert 1 < json.loads(cli("score", "m", "raw.txt", "--json"))["perplexity"] < 2
+    assert 1 < json.loads(cli("score", "m", "unspaced.txt", "--json"))["perplexity"] < 2
     assert len(cli("generate", "m").splitlines()) == len(cli("predict", "m", "thec").splitlines()) == 10
     cli("report", "m", "-o", "report.html")
     for cause, *arguments in (
-        ("no spaces", "segment", "m", "raw.txt", "--gold"),
-        ("not a segmenter", "segment", "plain.jaxlm", "raw.txt"),
-        ("cannot go with --order", "train", "--segment", "raw.txt", "-o", "n", "--order", 3),
-        ("--longest needs --segment", "train", "raw.txt", "-o", "n", "--longest", 3),
+        ("no spaces", "segment", "m", "unspaced.txt", "--gold"),
+        ("not a segmenter", "segment", "plain.jaxlm", "unspaced.txt"),
+        ("cannot go with --order", "train", "--segment", "unspaced.txt", "-o", "n", "--order", 3),
+        ("--longest needs --segment", "train", "unspaced.txt", "-o", "n", "--longest", 3),
         ("ARPA", "export", "m", "-o", "n"),
         ("other segmenters", "mix", "m", "plain.jaxlm", "-o", "n"),
     ):

@@ -120,6 +120,19 @@ def count_tables(state, base, sweeps):
     return tables
 
 
+def test_a_base_of_ones_own_joins_in_a_block():
+    calls, base = [], Listed([1.0])
+    base.begin, base.commit, base.rollback = (
+        lambda n=n: calls.append(n) for n in ("begin", "commit", "undo")
+    )
+    franchise = Franchise([0.5], [1.0], base)
+    for ending in (franchise.commit, franchise.rollback):
+        franchise.begin()
+        franchise.add(0)
+        ending()
+    assert calls == ["begin", "commit", "begin", "undo"] and franchise.tables(0) == [1]
+
+
 def test_one_restaurant_from_a_users_numba_code():
     base = np.array([0.1, 0.2, 0.7])
     exact = ExactPosterior(

@@ -7,9 +7,10 @@ from pydoc_data.topics import topics
 from jaxlm.cli.output import aligned, emit, tell
 from jaxlm.models.hpylm import HPYLM
 from jaxlm.models.lwlm import LWLM
+from jaxlm.models.npylm import NPYLM
 
 _CONTEXTS = ("an exception is", "the return", "<s> if the")
-_GROUPS = 6
+_GROUPS, _SEGMENTED = 6, 3
 
 
 def _sentences() -> list[list[str]]:
@@ -45,6 +46,14 @@ def _show_groups(model: LWLM) -> None:
     )
 
 
+def _show_segmenter(training: list[list[str]], held_out: list[list[str]]) -> None:
+    segmenter = NPYLM().fit(list(map("".join, training)), chains=2, sweeps=30, samples=1, progress=True)
+    found = segmenter.evaluate_segmentation(held_out)["token"]["f"]
+    emit(["", f"NPYLM, trained with the spaces removed: held-out token F {found:.1f}"])
+    for line in [line for line in map("".join, held_out) if 30 < len(line) < 45][:_SEGMENTED]:
+        emit([f"{line} -> {' '.join(segmenter.segment(line))}"])
+
+
 def demo(_: Namespace) -> None:
     sentences = _sentences()
     held_out, training = sentences[::10], [sentence for n, sentence in enumerate(sentences) if n % 10]
@@ -56,3 +65,4 @@ def demo(_: Namespace) -> None:
     latent = LWLM().fit(training, progress=True)
     emit(["", f"LWLM: held-out perplexity {latent.perplexity(held_out):.1f}"])
     _show_groups(latent)
+    _show_segmenter(training, held_out)

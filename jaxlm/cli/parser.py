@@ -71,11 +71,16 @@ def _train(parser: argparse.ArgumentParser) -> None:
         run,
         "--sweeps",
         None,
-        "all sweeps, burn-in included (default 100, or more for a small text; 60 with --latent, 100 with --segment)",
+        "all sweeps, burn-in included (default 100, or more for a small HPYLM; 60 with --latent)",
     )
     _count(run, "--burn-in", None, "sweeps before the first sample (default half of --sweeps)")
-    _count(run, "--samples", None, "states kept from each chain (default 8 or more; 3 with --latent)")
-    _count(run, "--chains", None, "independent chains (default 1, or 4 with --latent)")
+    _count(
+        run,
+        "--samples",
+        None,
+        "states kept from each chain (default 8 or more; 3 with --latent, 2 with --segment)",
+    )
+    _count(run, "--chains", None, "independent chains (default 1, or 4 with --latent or --segment)")
     _flag(
         run, "--until-converged", "run four chains to an R-hat of 1.01 and an ESS of 400; --sweeps is a cap"
     )

@@ -9,8 +9,9 @@ Read it in this order:
     snapshot/         prediction and generation from kept samples
     caches.py         decaying counts of a document's own n-grams, for adapting to it
 
-`franchise.py` and `events.py` offer the seating to other people's models. `records.py` and `summary.py` hold
-what crosses to the JAX layer. `support/` is storage and compilation, and none of it is the method.
+`franchise.py` and `events.py` offer the seating to other people's models, and `npylm/` builds a word
+segmenter on them. `records.py` and `summary.py` hold what crosses to the JAX layer. `support/` is storage and
+compilation, and none of it is the method.
 
 "Teh" is Y. W. Teh (2006), A Bayesian Interpretation of Interpolated Kneser-Ney, NUS report TRA2/06.
 """
