@@ -92,10 +92,10 @@ def test_segmenting_takes_the_most_expected_right_words(tiny, line):
             for span in spans(words):
                 chances[span] += chance
     text, bounds = npylm.text_of(tiny.encode([line]).lines)
-    found = np.zeros((len(text.cuts), 4))
+    found = np.zeros((len(text.cuts), 4), np.float32)
     for sample in tiny._posterior.samples:
         sample.add_word_chances(text, bounds, found)
-    assert {(a, b): found[b, b - a] / 4 for a, b in chances} == pytest.approx(chances, abs=1e-7)
+    assert {(a, b): found[b, b - a] / 4 for a, b in chances} == pytest.approx(chances, abs=1e-6)
     worth = {words: sum(chances[span] for span in spans(words)) for words in cuttings}
     assert worth[tuple(tiny.segment(line))] == pytest.approx(max(worth.values()))
 

@@ -64,14 +64,14 @@ def _train(parser: argparse.ArgumentParser) -> None:
         if flag:
             kinds.add_argument(f"--{flag}", dest="kind", action="store_const", const=name, help=purpose)
     model.add_argument("--alpha", type=float, metavar="A", help="a symmetric Dirichlet emission prior")
-    _count(model, "--longest", None, "the most characters in a segmenter's word (default 32)")
+    _count(model, "--longest", None, "the most characters in a segmenter's word (default 16)")
     _count(model, "--letter-order", None, "the n of a segmenter's spelling model (default 3)")
     run = parser.add_argument_group("the run")
     _count(
         run,
         "--sweeps",
         None,
-        "all sweeps, burn-in included (default 100, or more for a small HPYLM; 60 with --latent)",
+        "burn-in included (default 100, or more for a small text; 60 with --latent or --segment)",
     )
     _count(run, "--burn-in", None, "sweeps before the first sample (default half of --sweeps)")
     _count(

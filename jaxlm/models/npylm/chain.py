@@ -18,14 +18,14 @@ from jaxlm_reference import npylm
 from jaxlm_reference.franchise import Stored
 from jaxlm_reference.records import Array, Statistics
 
-MAX_LONGEST = 40  # a longer word of rare letters could underflow
+MAX_LONGEST = 32  # a longer word of rare letters could underflow
 
 
 @dataclass(frozen=True)
 class NpylmSettings(Settings):
     order: int = 2
     chars: bool = True
-    longest: int = 32
+    longest: int = 16
     letter_order: int = 3
 
     def __post_init__(self) -> None:
@@ -135,7 +135,7 @@ def npylm_chains(
     sampler, depths = settings.hyper_sampler(training), settings.letter_order
     from jaxlm.maths.gibbs import Gibbs
 
-    require_memory(schedule.chains * len(text.letters) * (50 + 12 * schedule.samples), "training")
+    require_memory(len(text.letters) * (200 + schedule.chains * (50 + 12 * schedule.samples)), "training")
     ids = npylm.ids_of(np.array(npylm.alphabet_of(len(vocabulary)))).tolist()
     scripts = np.unique(["", *(_script(vocabulary.words[each][0]) for each in ids)], return_inverse=True)[1]
     letter_sampler = Gibbs.under(None if callable(training.prior) else training.prior, depths, None)

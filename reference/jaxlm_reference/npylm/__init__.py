@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlm_reference.franchise import Franchise, Spelling
+from jaxlm_reference.npylm.first_cuts import first_cuts
 from jaxlm_reference.npylm.lattice import CUT, JOINED, NEW_LINE
 from jaxlm_reference.npylm.move import resample_windows, scratch_for, seat_words
 from jaxlm_reference.npylm.sample import Sample, best_cuts, words_from
-from jaxlm_reference.npylm.text import Text, alphabet_of, first_cuts, ids_of, is_letter, text_of, windows_of
+from jaxlm_reference.npylm.text import Text, alphabet_of, ids_of, is_letter, text_of, windows_of
 from jaxlm_reference.records import Array, Hyperparameters
 
 __all__ = [
@@ -54,9 +55,10 @@ def no_words(ids: int, words: Hyperparameters, letters: Hyperparameters, longest
 def start(words: Franchise, text: Text, seated: Array, scripts: Array, rng: Array) -> State:
     """`words` holds the beginning of the text, whose cuts are `seated`. The rest gets `first_cuts`."""
     words.seating.rng[:], done = rng, max(len(seated) - 1, 0)
-    rest = Text(text.letters[done:], text.cuts[done:])
-    new = first_cuts(rest, scripts, words.base.longest, np.random.default_rng(rng))
-    text = text._replace(cuts=np.concatenate([seated[:done], new]))
+    if done < len(text.letters):
+        new = first_cuts(text, scripts, words.base.longest, np.random.default_rng(rng))
+        seated = np.append(seated[:done], new[done:])
+    text = text._replace(cuts=seated.copy())
     while done < len(text.letters):
         done = seat_words(words.reserve(2, 3), text, done, np.empty(3, np.int32))
     return State(words, words.base.letters, text)

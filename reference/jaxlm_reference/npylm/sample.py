@@ -81,7 +81,7 @@ class Sample:
 def best_cuts(samples: Sequence[Sample], lines: Lines) -> Array:
     """The segmentation with the most expected right words, under the mean of the samples' posteriors."""
     text, bounds = text_of(lines)
-    chances = np.zeros((len(text.cuts), samples[0].stored.longest + 1))
+    chances = np.zeros((len(text.cuts), samples[0].stored.longest + 1), np.float32)
     for sample in samples:
         sample.add_word_chances(text, bounds, chances)
     prediction.cut_best(text, chances, np.empty(len(text.cuts)), np.empty(len(text.cuts), np.int64))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlm_reference.npylm.lattice import CUT, JOINED, KNOWN_CUT, NEW_LINE
+from jaxlm_reference.npylm.lattice import JOINED, KNOWN_CUT, NEW_LINE
 from jaxlm_reference.records import SPACE, UNKNOWN, Array, Lines
 
 
@@ -35,22 +35,6 @@ def text_of(lines: Lines) -> tuple[Text, Array]:
     cuts = np.full(before[-1] + 1, JOINED, np.uint8)
     cuts[before[:-1][lines.words == SPACE]], cuts[before[lines.bounds]] = KNOWN_CUT, NEW_LINE
     return Text(np.maximum(lines.words[letter] - SPACE + 1, 1), cuts), before[lines.bounds]
-
-
-def first_cuts(text: Text, scripts: Array, longest: int, rng: np.random.Generator) -> Array:
-    """Where the script changes, and wherever else a word would be too long. `scripts` has each letter's.
-
-    The move splits a long word readily, and seldom joins two short ones, so a chain starts from long words.
-    """
-    cuts, script, positions = text.cuts.copy(), scripts[text.letters], np.arange(len(text.cuts))
-    cuts[1:-1] = np.maximum(cuts[1:-1], CUT * (script[1:] != script[:-1]))
-    edges = np.flatnonzero(cuts != JOINED)
-    lengths = np.diff(edges)
-    too_long, offset = (
-        np.repeat(each, lengths) for each in (lengths > longest, rng.integers(longest, size=len(lengths)))
-    )
-    cuts[:-1][too_long & (positions[:-1] % longest == offset) & (cuts[:-1] == JOINED)] = CUT
-    return cuts
 
 
 def windows_of(cuts: Array, window: int, rng: np.random.Generator) -> Array:
