@@ -46,7 +46,8 @@ def _scoring(model: jaxlm.HPYLM, test: Path, folder: Path) -> Rows:
             "ids on one core",
             lambda: np.log(probabilities(model.snapshot, text.lines)[text.lines.words != START]),
         ),
-        ("text", lambda: model.log_probs(map(str.split, lines))),
+        ("a file", lambda: model.log_probs(test)),
+        ("token lists", lambda: model.log_probs(map(str.split, lines))),
     ):
         ours = seconds(work, 21)
         beside = f", {theirs / ours:.2f} times KenLM's {tokens / theirs / 1e6:.1f} M" if theirs else ""

@@ -35,6 +35,7 @@ SAMPLER_MODULES = {
     "npylm",
     "snapshot",
     "caches",
+    "tokens",
     "franchise",
     "events",
 }

@@ -1,9 +1,9 @@
 """Turn batches of tokens into word ids."""
 
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import reduce
+from functools import partial, reduce
 from itertools import repeat
 from operator import iadd, itemgetter, mul
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from jaxlm.limits import MAX_TOKENS, require_memory
 from jaxlm.text.sources import Batch, Source, place
 from jaxlm.text.vocabulary import MARKERS, Vocabulary, visible
 from jaxlm_reference.records import END, SPACE, START, Array, Lines, lines_of
+from jaxlm_reference.tokens import Splitter
 
 _MISSING, _INVISIBLE = -1, -2
 
@@ -44,6 +45,7 @@ class Numbering:
         self.vocabulary, self.new_words = vocabulary, list[str]()
         self._met: dict[str, int] = dict(vocabulary.ids) if many_new else {}
         self._quick = self._met if many_new else vocabulary.ids
+        self._splitter, self._split_ids = Splitter(), bytearray()
 
     def _known_ids(self, tokens: list[Any]) -> Iterable[int]:
         if len(tokens) > 1:
@@ -74,6 +76,22 @@ class Numbering:
             except InputError as error:
                 raise _Refusal(position, error) from None
         return ids
+
+    def split(self, batch: Batch) -> tuple[Array, Callable[[], Array]]:
+        """How many tokens each sentence has, and what gives their ids, or raises a refusal."""
+        if not batch.unsplit:
+            lengths = np.fromiter(map(len, batch.sentences), np.int64, len(batch.sentences))
+            return lengths, partial(self.ids_of, reduce(iadd, batch.sentences, []))
+        numbers, lengths, new = self._splitter.split(batch.sentences)
+        return lengths, partial(self._ids_of_split, numbers, new)
+
+    def _ids_of_split(self, numbers: Array, new: list[str]) -> Array:
+        try:
+            self._split_ids += self.ids_of(new).data
+        except _Refusal as refusal:
+            first = np.argmax(numbers == len(self._split_ids) // 4 + refusal.args[0])
+            raise _Refusal(int(first), refusal.args[1]) from None
+        return np.frombuffer(self._split_ids, np.int32).take(numbers)
 
 
 def with_boundaries(ids: Array, lengths: Array) -> Lines:
@@ -115,11 +133,9 @@ def _encoded_batches(source: Source, numbering: Numbering) -> Iterator[tuple[Bat
     """Each batch with its ids, boundaries included, and its lines' lengths."""
     done, ngrams = 0, numbering.vocabulary.ngrams
     for batch in source.batches:
-        given = np.fromiter(map(len, batch.sentences), np.int64, len(batch.sentences))
+        given, find_ids = numbering.split(batch)
         try:
-            ids, lengths = _without_padding(
-                numbering.ids_of(reduce(iadd, batch.sentences, [])), given, ngrams
-            )
+            ids, lengths = _without_padding(find_ids(), given, ngrams)
         except _Refusal as refusal:
             position, reason = refusal.args
             line = int(np.searchsorted(np.cumsum(given), position, "right"))

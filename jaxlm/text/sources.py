@@ -29,9 +29,10 @@ class Layout(NamedTuple):
 
 
 class Batch(NamedTuple):
-    sentences: list[list[Any]]
+    sentences: list[Any]  # token lists
     ids: list[str] | None = None
     counts: list[int] | None = None
+    unsplit: bool = False  # the sentences are a file's lines instead, with white space between their words
 
 
 class Source(NamedTuple):
@@ -125,7 +126,6 @@ def _with_count(line: str) -> tuple[str, str]:
 
 
 def _file_batches(path: FilePath, vocabulary: Vocabulary, layout: Layout, evidence: int) -> Iterator[Batch]:
-    split = vocabulary.split if vocabulary.chars else str.split
     suspects = _Suspects(vocabulary, layout)
     for first, lines in _in_batches(read_lines(path, layout.encoding)):
         ids = counts = None
@@ -140,7 +140,12 @@ def _file_batches(path: FilePath, vocabulary: Vocabulary, layout: Layout, eviden
                 for number, (_, count) in enumerate(pairs, first)
             ]
         suspects.watch(lines)
-        yield Batch(list(map(split, lines)), ids, counts)
+        yield Batch(
+            list(map(vocabulary.split, lines)) if vocabulary.chars else lines,
+            ids,
+            counts,
+            not vocabulary.chars,
+        )
     suspects.refuse(name_of(path), evidence)
 
 
