@@ -19,7 +19,8 @@ KIND = "franchise"  # in a file
 
 def _as_text(words: Any) -> str:
     """Python's own notation, which `ast.literal_eval` reads without running anything."""
-    text = ascii(words)
+    with np.printoptions(legacy="1.25"):  # which shows a NumPy number as the number itself
+        text = ascii(words)
     try:
         if ast.literal_eval(text) == words:
             return text
@@ -42,7 +43,7 @@ class Franchise(franchise.Franchise):
         seatings = sum(
             float(log_likelihood(each.statistics(), *each.hyperparameters)) for each in self.linked
         )
-        return seatings + self.linked[0].log_base_mass()
+        return seatings + self.log_base_mass()
 
     def resample_hyperparameters(self, prior: Prior | None = None, bases: bool = True) -> None:
         """Move each group's discount and strength by one exact step, given the seating.

@@ -37,7 +37,6 @@ SAMPLER_MODULES = {
     "caches",
     "tokens",
     "franchise",
-    "events",
 }
 
 

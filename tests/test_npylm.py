@@ -170,6 +170,11 @@ def test_it_resumes_trains_further_and_comes_back_whole(tmp_path, monkeypatch):
     assert model.distribution("猫").sum() == pytest.approx(1)
 
 
+def test_the_log_joint_is_the_franchises_own(segmenter):
+    sample, traced = segmenter._posterior.chains[1][-1], segmenter.trace["log_joint"][1, -1]
+    assert jaxlm.Franchise.log_joint(sample.words()) == pytest.approx(traced)
+
+
 def test_a_saved_segmenter_opens():
     fixtures = Path(__file__).parent / "fixtures"
     expected, model = (

@@ -204,6 +204,7 @@ def test_a_query_stores_nothing():
         franchise.probs([word], [[word]])
         franchise.tables(word, [word])
         franchise.distribution([word])
+        franchise.draw([word])
     assert sizes() == before
 
 
@@ -258,6 +259,9 @@ def test_the_log_joint_is_the_product_of_every_choice():
     own = Franchise([0.5], [1.0], Franchise([0.0], [1e9], Listed([1e-12, 0.5])), seed=0)
     for word in (0, 0, 0, 1):
         own.add(word)
+    with pytest.raises(InputError, match="log_joint"):
+        own.log_joint()
+    own.base.base.log_joint = lambda: math.log(1e-12 * 0.5)
     assert own.log_joint() == pytest.approx(math.log(1e-12 * 0.5 / 2 * 1.5 / 3 * 1.5 / 4 * 0.5))
 
 
@@ -309,6 +313,41 @@ def test_a_base_of_ones_own_is_passed_to_load_and_odd_words_are_refused(tmp_path
     assert Franchise.load(path, franchise.base).prob("a") == pytest.approx(0.25 + 0.75 * 0.25)
 
 
+def test_numpy_values_are_saved_as_plain_ones(tmp_path):
+    for base, word in ((Uniform(np.int64(4)), (np.int64(1), 2)), (Uniform(np.unique(["a", "b"])), "a")):
+        franchise = Franchise([0.5], [1.0], base)
+        franchise.add(word)
+        franchise.save(tmp_path / "nest")
+        assert Franchise.load(tmp_path / "nest").distribution() == franchise.distribution()
+
+
+def test_draws_of_integers_are_refused_only_where_other_words_are_seated():
+    franchise = Franchise([0.5] * 2, [9.0] * 2, Uniform(2**40), seed=0)
+    franchise.add(1, ["<s>"])
+    assert max(franchise.draw([1]) for _ in range(20)) > 2**32
+    franchise.add("cat")
+    with pytest.raises(InputError, match="list"):
+        franchise.draw()
+
+
+def test_compiled_code_refuses_an_outdated_state_and_numbers_of_no_word():
+    franchise, letters = Franchise([0.5], [1.0], Spelling(["a", "b"], [0.5], [1.0])), np.ones(2, np.int32)
+    old = franchise.reserve(1, 1)
+    state = franchise.reserve(1000, 1)
+    word = events.word_for(state, letters)
+    with pytest.raises(MemoryError, match="outdated"):
+        events.add(old, letters[:0], events.EMPTY_WORD)
+    for misuse in (
+        lambda: events.add(state, letters[:0], 2**30),
+        lambda: events.letters_of(state, events.NONE, letters),
+        lambda: events.letters_of(state, word, letters[:1]),
+    ):
+        with pytest.raises(IndexError):
+            misuse()
+    events.add(state, letters[:0], word)
+    assert franchise.dishes() == {"aa": [1]}
+
+
 def use_tampered_nests(trials):
     rng, refused = np.random.default_rng(0), 0
     franchises = nest(0)
@@ -352,6 +391,7 @@ def test_a_tampered_nest_never_leaves_its_arrays(tmp_path):
         lambda: nest(0)[0].probs(["a"], []),
         lambda: Franchise([0.5], [1.0], Uniform(["a"])).add("b"),
         lambda: Franchise([0.5], [1.0], Listed([1.0])).draw(),
+        lambda: nest(0)[0].probs(np.ones((2, 2), int), np.ones((2, 1), int)),
         lambda: Block("not a franchise"),
     ],
 )

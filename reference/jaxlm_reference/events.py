@@ -20,7 +20,7 @@ from jaxlm_reference.parts.substrings import (
     substrings_for,
     weigh_substrings,
 )
-from jaxlm_reference.parts.tree import BY_CALLER, BY_SPELLING, SPELT, backoff, own_share
+from jaxlm_reference.parts.tree import BY_CALLER, BY_SPELLING, NAMED, backoff, own_share
 from jaxlm_reference.records import Array
 from jaxlm_reference.seating import NOT_RECORDING, Seating, commit, rollback
 from jaxlm_reference.support.index import NONE
@@ -75,14 +75,14 @@ def _base(state: Seating, word: int, given: float) -> float:
 
 @inline
 def _require_word(state: Seating, word: int) -> None:
-    if not (0 <= word < SPELT or spelling.is_spelt(state, word)):
+    if not (0 <= word < NAMED or spelling.is_spelt(state, word)):
         raise IndexError("a word's number is negative or too large")
 
 
 @inline
 def _require_room(state: Seating) -> None:
     if not has_room(state, 1):
-        raise MemoryError("the franchise is full: reserve more room first")
+        raise MemoryError("the state is full or outdated: reserve, and go on with what that returns")
 
 
 @inline
@@ -100,7 +100,10 @@ def restaurant(state: Seating, context: Array) -> int:
 @inline
 def add(state: Seating, context: Array, word: int, base: float = OWN_BASE) -> bool:
     """Seat a customer, at a table drawn from its conditional. True if the base measure was drawn from."""
-    return _add(state, context, as_int64(word), float(base))  # so that all callers share one compilation
+    _require_word(state, word)
+    for earlier in context:
+        _require_word(state, earlier)
+    return add_any(state, context, as_int64(word), float(base))  # so that all callers share one compilation
 
 
 @inline
@@ -110,12 +113,10 @@ def remove(state: Seating, context: Array, word: int, base: float = OWN_BASE) ->
 
 
 @kernel
-def _add(state: Seating, context: Array, word: int, base: float) -> bool:
+def add_any(state: Seating, context: Array, word: int, base: float) -> bool:
+    """`add`, which also takes the numbers that stand for Python's words."""
     franchise, mass = state.nest.franchises[state.nest.own], _base(state, word, base)
     _require_room(state)
-    _require_word(state, word)
-    for earlier in context:
-        _require_word(state, earlier)
     if franchise.types == BY_SPELLING and not spelling.is_spelt(state, word):
         raise InputError("a word is too long, or holds a letter that is not in the alphabet")
     probability, opened = tree.seat(state, franchise, context, word, mass)
@@ -156,11 +157,13 @@ def draw(state: Seating, context: Array) -> int:
     franchise = state.nest.franchises[state.nest.own]
     if not has_room(state, 0, 1):
         raise MemoryError("the lexicon is full: reserve more words first")
+    if franchise.types > NAMED:
+        raise InputError("to draw integers, a uniform base may have at most 2^30 types")
     word = tree.draw_seated(state, franchise, context)
     if word != NONE or franchise.types == BY_CALLER:
         return word
     if franchise.types == BY_SPELLING:
-        return spelling.draw_spelling(state)
+        return word_for(state, state.nest.spelt[1 : 1 + spelling.draw_letters(state)])
     return int(uniform(state.rng) * franchise.types)
 
 

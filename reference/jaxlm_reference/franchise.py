@@ -33,9 +33,9 @@ Values = Sequence[float] | Array
 class Spelling:
     """A base measure over all strings of up to `longest` letters, the empty one too: an HPYLM of letters.
 
-    Words are strings if `alphabet` is one, and otherwise tuples of its items. `discount` and `strength` are
-    those of `letters`, its franchise. There a letter is its place in the alphabet, from 1, and 0 stands
-    before and after a word. A word of `longest` letters ends with no 0, so the measure sums to 1.
+    Words are strings if `alphabet` holds characters, and otherwise tuples of its items. `discount` and
+    `strength` are those of `letters`, its franchise. There a letter is its place in the alphabet, from 1, and
+    0 stands before and after a word. A word of `longest` letters ends with no 0, so the measure sums to 1.
     """
 
     _franchise: ClassVar[type["Franchise"] | None] = None  # the class of `letters`, if not this module's
@@ -53,7 +53,8 @@ class Spelling:
             raise InputError("an alphabet needs at least one letter, and none twice")
         if not (isinstance(longest, int | np.integer) and 1 <= longest <= storage.MOST_LETTERS):
             raise InputError(f"`longest` must be from 1 to {storage.MOST_LETTERS}, not {longest!r}")
-        alphabet = alphabet if isinstance(alphabet, str) else list(alphabet)
+        are_characters = all(isinstance(letter, str) and len(letter) == 1 for letter in alphabet)
+        alphabet = "".join(map(str, alphabet)) if are_characters else list(alphabet)
         owner = Owner(storage.restored(storage.nothing_stored(int(longest))), alphabet=alphabet)
         self.letters = object.__new__(self._franchise or Franchise)
         self.letters._join(owner, _by_depth(discount, strength), Uniform(len(alphabet) + 1), seed)
@@ -207,6 +208,8 @@ class Franchise:
 
     def probs(self, words: Sequence[Hashable] | Array, contexts: Sequence[Context] | Array) -> Array:
         """`prob` for each word and its context. Integer arrays, (n,) and (n, length), are quickest."""
+        if getattr(words, "ndim", 1) != 1 or getattr(contexts, "ndim", 2) > 2:
+            raise InputError("an array of words has one axis, and an array of contexts two")
         if len(words) != len(contexts):
             raise InputError(f"{len(words)} words need as many contexts, not {len(contexts)}")
         if isinstance(contexts, np.ndarray) and contexts.ndim == 2:
@@ -242,19 +245,17 @@ class Franchise:
     def draw(self, context: Context = ()) -> Hashable:
         """A word from p(· | context). No customer is seated."""
         owner, measure = self._owner, self._measure
-        listed = type(measure) is Uniform and measure.words
-        if not (listed or hasattr(measure, "draw") or self._types == BY_SPELLING):
-            if self._types == BY_CALLER:
-                raise InputError("to draw words, a base of your own needs a method draw()")
-            if owner.names:
-                raise InputError("Uniform(types) draws integers: to draw other words, give it their list")
-        if self._types == BY_SPELLING:
-            self._tally()
-            owner.make_room(0, 1)
-        number = calls.draw(owner.parked[self._number], self._pass_context(context))
-        if number != NONE:
+        if type(measure) is Uniform and not measure.words and owner.seats_names:
+            raise InputError("Uniform(types) draws integers: to draw other words, give it their list")
+        if not (isinstance(measure, Uniform | Spelling) or hasattr(measure, "draw")):
+            raise InputError("to draw words, a base of your own needs a method draw()")
+        if (number := calls.draw(owner.parked[self._number], self._pass_context(context))) != NONE:
             return owner.word(number)
-        return listed[int(self._uniform() * len(listed))] if listed else measure.draw()
+        if isinstance(measure, Spelling):
+            return owner.spelt(1, 1 + calls.draw_letters(owner.parked[0]))
+        if isinstance(measure, Uniform):
+            return (measure.words or range(measure.types))[int(self._uniform() * measure.types)]
+        return measure.draw()
 
     def add(self, word: Hashable, context: Context = ()) -> None:
         """Seat one customer, at a table drawn from its conditional."""
@@ -269,6 +270,8 @@ class Franchise:
         except MemoryError:
             owner.make_room(1)
             opened = calls.add(owner.parked[self._number], size, number, mass)
+        if opened and number >= NAMED:
+            owner.seats_names = True
         if opened and self._types == BY_CALLER:
             self._measure.opened(word)
 
@@ -389,13 +392,15 @@ class Franchise:
         return [sizes_of_group(self._owner.state, group) for group in self._groups.tolist()]
 
     def log_base_mass(self) -> float:
-        """The log probability of the words that the root's tables drew, under a base that does not learn."""
-        state = self._owner.state
-        served = self._served(self._restaurant(()))
-        if self._types > 0 and self.base is self._measure:
-            return -math.log(self._types) * int(state.dishes["tables"][served].sum())
-        masses = list(map(self.base.prob, self._root_words()))
-        return float(state.dishes["tables"][served] @ np.log(masses))
+        """The log probability of all that has been drawn from the first linked franchise's base."""
+        first = self._owner.franchises[0]
+        if type(first.base) is Uniform:
+            return -math.log(first.base.types) * int(
+                self._owner.state.restaurants[first._restaurant(())].tables
+            )
+        if not hasattr(first.base, "log_joint"):
+            raise InputError("a base of your own needs log_joint(), the log probability of all its draws")
+        return float(first.base.log_joint())
 
 
 def _not_a_list(context: str | bytes) -> InputError:

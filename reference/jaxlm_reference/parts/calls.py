@@ -3,6 +3,7 @@
 from typing import Any
 
 from jaxlm_reference import events
+from jaxlm_reference.parts import spelling, tree
 from jaxlm_reference.parts.owner import unpark
 from jaxlm_reference.records import Array, Lines
 from jaxlm_reference.support import rng
@@ -26,7 +27,7 @@ def probs(parked: Any, contexts: Lines, words: Array, bases_then_out: Array) -> 
 @kernel
 def add(parked: Any, size: int, word: int, base: float) -> bool:
     state = unpark(parked)
-    return events.add(state, state.nest.context[:size], word, base)
+    return events.add_any(state, state.nest.context[:size], word, base)
 
 
 @kernel
@@ -38,7 +39,12 @@ def remove(parked: Any, size: int, word: int, base: float) -> bool:
 @kernel
 def draw(parked: Any, size: int) -> int:
     state = unpark(parked)
-    return events.draw(state, state.nest.context[:size])
+    return tree.draw_seated(state, state.nest.franchises[state.nest.own], state.nest.context[:size])
+
+
+@kernel
+def draw_letters(parked: Any) -> int:
+    return spelling.draw_letters(unpark(parked))
 
 
 @kernel

@@ -10,7 +10,8 @@ from jaxlm_reference.errors import InputError
 class BaseMeasure(Protocol):
     """One of your own, which may change at any time.
 
-    If it also has `begin`, `commit` and `rollback`, it joins in those. `Franchise.draw` calls its `draw()`.
+    If it also has `begin`, `commit` and `rollback`, it joins in those. A franchise's `draw` and
+    `log_joint` need methods of those names, with no arguments.
     """
 
     def prob(self, word: Any) -> float: ...

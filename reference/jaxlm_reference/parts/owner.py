@@ -34,6 +34,8 @@ def _letters_of(parked: Any, word: int) -> int:
 class Owner(dict[Hashable, int]):
     """As a dictionary, it gives any word's number, or NONE, and stores only what `enter` is given."""
 
+    state: Seating
+
     def __init__(self, state: Seating, names: Iterable[Hashable] = (), alphabet: Any = None) -> None:
         self.franchises: list[Any] = []
         self.alphabet = alphabet
@@ -48,13 +50,17 @@ class Owner(dict[Hashable, int]):
 
     def _start_from(self, state: Seating, names: Iterable[Hashable]) -> None:
         self.names = list(names)
+        self.seats_names = bool(self.names) and storage.seats_names(state)
         self.clear()
         self.update((name, NAMED + number) for number, name in enumerate(self.names))
         self.until_look = _FEWEST_CHANGES
         self.hold(state)
 
     def hold(self, state: Seating) -> None:
-        """Take this state in place of the last."""
+        """Take this state in place of the last, which then has no room: a change to it would be lost."""
+        state = state._replace(nest=state.nest._replace(needs=state.nest.needs.copy()))
+        if hasattr(self, "state"):
+            self.state.nest.needs[:] = 2**32
         self.state, self.parked = state, Parked(state)
         self.context, self.recorded = state.nest.context.data, state.recorded.data
 
@@ -81,7 +87,7 @@ class Owner(dict[Hashable, int]):
             self.make_room(0, 1)
             number = _number_spelling(self.parked[0], letters, True)
         elif (number := NAMED + len(self.names)) < SPELT:
-            self.names.append(word.item() if isinstance(word, np.generic) else word)
+            self.names.append(word)
         else:
             raise InputError(f"a franchise holds at most {SPELT - NAMED:,} words")
         self[word] = number
@@ -91,10 +97,11 @@ class Owner(dict[Hashable, int]):
         """The inverse of `enter`."""
         if number < SPELT:
             return number if number < NAMED else self.names[number - NAMED]
-        spelt = self.state.nest.spelt
-        letters = [
-            self.alphabet[letter - 1] for letter in spelt[: _letters_of(self.parked[0], number)].tolist()
-        ]
+        return self.spelt(0, _letters_of(self.parked[0], number))
+
+    def spelt(self, start: int, stop: int) -> Hashable:
+        """The word whose letters compiled code has left in this part of `spelt`."""
+        letters = [self.alphabet[letter - 1] for letter in self.state.nest.spelt[start:stop].tolist()]
         return "".join(letters) if isinstance(self.alphabet, str) else tuple(letters)
 
     def make_room(self, changes: int, words: int = 0) -> None:

@@ -63,7 +63,11 @@ def is_spelt(state: Seating, word: int) -> bool:
 def letters_of(state: Seating, word: int, out: Array) -> int:
     """Write the letters of a word that has a number. Returns how many they are."""
     lexicon, node = state.nest.lexicon, as_int64(word) - SPELT
+    if not is_spelt(state, word):
+        raise IndexError("no spelling has this number")
     letters = length(lexicon, node)
+    if letters > len(out):
+        raise IndexError("there is no room for this word's letters")
     for position in range(letters - 1, -1, -1):
         out[position], node = lexicon.grams[node].word, as_int64(lexicon.grams[node].prefix)
     return letters
@@ -127,8 +131,8 @@ def unspell(state: Seating, word: int) -> float:
 
 
 @inline
-def draw_spelling(state: Seating) -> int:
-    """A word from the base measure."""
+def draw_letters(state: Seating) -> int:
+    """Draw a word from the base measure into `spelt`, from entry 1. Returns how many letters it has."""
     franchise, spelt, letters = state.nest.franchises[0], state.nest.spelt, 0
     spelt[0] = BOUNDARY
     while letters < longest_word(state):
@@ -138,4 +142,4 @@ def draw_spelling(state: Seating) -> int:
             break
         letters += 1
         spelt[letters] = letter
-    return word_for(state, spelt[1 : letters + 1])
+    return letters

@@ -33,7 +33,7 @@ from jaxlm_reference.support.level_order import level_order
 from jaxlm_reference.support.shared_tables import renumbered, restore_tables, shared_tables
 from jaxlm_reference.support.size_bins import NO_BIN
 
-MOST_LETTERS = 255  # of a spelt word
+MOST_LETTERS = 64  # of a spelt word, whose probability must not underflow
 
 
 class Stored(NamedTuple):
@@ -258,6 +258,12 @@ def with_room_for(state: Seating, changes: int, words: int = 0) -> Seating:
 
 def _at_least(array: Array, length: int) -> Array:
     return array if len(array) >= length else lengthened(array, length)
+
+
+def seats_names(state: Seating) -> bool:
+    """Whether any dish is of a named word."""
+    edges = used(state.lookup)["word"]
+    return bool(((edges >= NAMED) & (edges < SPELT)).any())
 
 
 def is_in_block(state: Seating) -> bool:
