@@ -14,7 +14,15 @@ which a Metropolis-Hastings step corrects.
 """
 
 from jaxlm_reference.lwlm.buckets import refile_changes
-from jaxlm_reference.lwlm.scratch import ACCEPTED, PROPOSED, Scratch, open_window, prefetch_candidates
+from jaxlm_reference.lwlm.scratch import (
+    ACCEPTED,
+    PROPOSED,
+    Scratch,
+    open_path,
+    open_window,
+    prefetch_candidates,
+    prefetch_text,
+)
 from jaxlm_reference.lwlm.slice import draw_slice, list_candidates, share_of_one_token
 from jaxlm_reference.lwlm.state import State, context_before, has_room_for_move
 from jaxlm_reference.records import END, UNKNOWN, Array
@@ -81,19 +89,29 @@ def propose_word(state: State, position: int, span: int, floor: float, scratch: 
     `slice.py` lists a few candidates by slicing on one factor, sliced(k). That spends the factor, so the
     choice among them is in proportion to what remains: product(k) · emission(k) / sliced(k).
     """
-    _multiply_without_word(state.transitions.seating, span, scratch)
-    scratch.candidates[0] = scratch.window[0]
-    sliced = _weigh_candidate(state, position, span, 0, floor, scratch)
+    seating, old = state.transitions.seating, scratch.window[0]
+    path, reach = open_path(state, position, scratch)
+    first, emitted = (
+        dish_probability(seating, state.transitions.dish[position]),
+        state.emissions.seating.dishes[state.emissions.dish[position]].customers,
+    )
+    scratch.candidates[0] = old
     if floor == EVERY_WORD:
         count = _list_every_word(state, scratch.candidates)
     else:
-        count = list_candidates(
-            state, position, draw_slice(state, position, sliced, floor), scratch.candidates
-        )
-        prefetch_candidates(state, position, count, scratch)
-    for entry in range(1, count):
-        _weigh_candidate(state, position, span, entry, floor, scratch)
-    return choose(state.transitions.seating.rng, scratch.weights, count)
+        sliced = first + emitted * share_of_one_token(state, state.observed[position])
+        cut = draw_slice(state, position, sliced, floor)
+        count = list_candidates(state, position, path, reach, cut, scratch.candidates)
+    if _all_alike(scratch.candidates[:count]):
+        return 0
+    prefetch_candidates(state, position, count, scratch)
+    _multiply_without_word(state, position, span, scratch)
+    for entry in range(count):
+        if entry > 0 and scratch.candidates[entry] == old:
+            scratch.weights[entry] = scratch.weights[0]
+        else:
+            _weigh_candidate(state, position, span, entry, floor, path, reach, scratch)
+    return choose(seating.rng, scratch.weights, count)
 
 
 @inline
@@ -138,15 +156,43 @@ def _keep_word(state: State, position: int, span: int, scratch: Scratch) -> None
 
 
 @inline
+def _all_alike(words: Array) -> bool:
+    alike = True
+    for word in words:
+        alike &= word == words[0]
+    return alike
+
+
+@inline
+def _first_factor(seating: Seating, path: Array, reach: float, latent: int) -> tuple[float, int]:
+    """As `predict`, but from the root down: most candidates follow only the shortest contexts."""
+    probability, ngram = reach * seating.base[latent], ROOT
+    for level in path:
+        dish = find(seating.lookup, level.context, latent) if ngram != ROOT else unigram(latent)
+        if dish == NONE or seating.dishes[dish].customers == 0:
+            break
+        counts, ngram = seating.dishes[dish], dish
+        probability += level.unit * discounted(counts.customers, counts.tables, level.discount)
+    return probability, ngram
+
+
+@inline
 def _weigh_candidate(
-    state: State, position: int, span: int, entry: int, floor: float, scratch: Scratch
-) -> float:
-    """Fill in a candidate's product and its weight in the choice. Returns its sliced factor."""
+    state: State,
+    position: int,
+    span: int,
+    entry: int,
+    floor: float,
+    path: Array,
+    reach: float,
+    scratch: Scratch,
+) -> None:
+    """Fill in a candidate's product and its weight in the choice."""
     seating, latent, word = state.transitions.seating, scratch.candidates[entry], state.observed[position]
     if latent == END:  # it follows contexts, and so is listed, but it emits no word
         scratch.weights[entry] = 0.0
-        return 0.0
-    first, ngram = predict(seating, context_before(state, position), latent)
+        return
+    first, ngram = _first_factor(seating, path, reach, latent)
     product, offset = first, 1
     # `ngram` is the longest with customers that ends at the last word. Once it no longer reaches back to k,
     # k makes no more difference.
@@ -158,18 +204,17 @@ def _weigh_candidate(
     sliced = first + emitted * share_of_one_token(state, word)
     scratch.products[entry] = product * scratch.without_word[offset]
     scratch.weights[entry] = scratch.products[entry] * emission / (1.0 if floor == EVERY_WORD else sliced)
-    return sliced
 
 
 @inline
-def _multiply_without_word(seating: Seating, span: int, scratch: Scratch) -> None:
+def _multiply_without_word(state: State, position: int, span: int, scratch: Scratch) -> None:
     """The product from each offset on, for contexts that begin after k. All candidates share it."""
-    context = ROOT
-    for offset in range(1, span):
-        scratch.without_word[offset], context = predict(seating, context, scratch.window[offset])
-    scratch.without_word[span] = 1.0
+    seating, scratch.without_word[span] = state.transitions.seating, 1.0
     for offset in range(span - 1, 0, -1):
-        scratch.without_word[offset] *= scratch.without_word[offset + 1]
+        dish = state.transitions.dish[position + offset]
+        for _ in range(_length(seating, dish) - offset):
+            dish = seating.lookup.grams[dish].suffix
+        scratch.without_word[offset] = scratch.without_word[offset + 1] * dish_probability(seating, dish)
 
 
 @inline
@@ -210,6 +255,7 @@ def resample_from(state: State, start: int, floor: float, scratch: Scratch) -> i
     for position in range(start, len(state.observed)):
         if not has_room_for_move(state):
             return position
+        prefetch_text(state, position)
         if state.observed[position] > END:  # a boundary is its own latent word
             resample_word(state, position, floor, scratch)
     return len(state.observed)

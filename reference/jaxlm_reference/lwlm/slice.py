@@ -18,10 +18,10 @@ Terms of one kind go with counts, so `buckets.py` finds the large ones without v
 from typing import NamedTuple
 
 from jaxlm_reference.lwlm.cap import next_trial
-from jaxlm_reference.lwlm.state import SeatedText, State, context_before
+from jaxlm_reference.lwlm.state import SeatedText, State
 from jaxlm_reference.records import UNKNOWN, Array
 from jaxlm_reference.restaurant import discounted
-from jaxlm_reference.seating import Seating, restaurant_weights, term_under
+from jaxlm_reference.seating import Seating, term_under
 from jaxlm_reference.support.index import NONE, ROOT, unigram
 from jaxlm_reference.support.jit import as_int64, inline
 from jaxlm_reference.support.rng import uniform
@@ -56,8 +56,11 @@ def draw_slice(state: State, position: int, sliced: float, floor: float) -> Slic
 
 
 @inline
-def list_candidates(state: State, position: int, cut: Slice, words: Array) -> int:
-    """Write the slice's words after the old one, which is `words[0]`. Returns how many there are in all."""
+def list_candidates(state: State, position: int, path: Array, reach: float, cut: Slice, words: Array) -> int:
+    """Write the slice's words after the old one, which is `words[0]`. Returns how many there are in all.
+
+    `path` and `reach` are those of `open_path`.
+    """
     transitions, emissions, observed = state.transitions, state.emissions, state.observed[position]
 
     # The shares: latent words that emit the observed word.
@@ -67,20 +70,13 @@ def list_candidates(state: State, position: int, cut: Slice, words: Array) -> in
     for entry in range(1, emitters):
         words[entry] = emissions.seating.lookup.grams[words[entry]].prefix - unigram(0)
 
-    # The restaurants' terms: words after the context. None can exceed what reaches its restaurant, but
-    # under the floor any term may be listed.
-    grams, context, reach = transitions.seating.lookup.grams, context_before(state, position), 1.0
-    while cut.threshold < max(cut.floor, reach):
-        scale, backoff, discount = restaurant_weights(transitions.seating, context)
+    # The restaurants' terms: words after the context.
+    for level in path:
         listed = _list_menu(
-            transitions, _Menu(as_int64(context), reach * scale, discount, cut.term), cut, words, listed
+            transitions, _Menu(level.context, level.unit, level.discount, cut.term), cut, words, listed
         )
-        reach *= backoff
-        if context == ROOT:
-            break
-        context = grams[context].suffix
     for entry in range(emitters, listed):
-        words[entry] = grams[words[entry]].word
+        words[entry] = transitions.seating.lookup.grams[words[entry]].word
 
     return _list_base(transitions.seating, reach, cut, words, listed)
 
