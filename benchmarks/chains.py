@@ -1,5 +1,6 @@
 """The chains that `fit` runs, set up so that one sweep can be timed."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,13 @@ def hpylm_chain(text: Path, order: int) -> HpylmChain:
 
 
 def latent_chain(text: Any, move: str, spare_words: int = 0) -> LwlmChain:
-    """Of order 3 with alpha 0.01. `spare_words` are latent words that the text does not hold."""
+    """Of order 3 with alpha 0.01. From h = w. `spare_words` are latent words that the text lacks."""
     vocabulary, lines, _ = read_corpus(text, Vocabulary())
     return lwlm_chains(
-        lines, len(vocabulary) + spare_words, Settings(3), 0.01, Training(move=move), _ENDLESS
-    )[0]
+        lines,
+        len(vocabulary) + spare_words,
+        Settings(3),
+        0.01,
+        Training(move=move),
+        replace(_ENDLESS, chains=2),
+    )[1]

@@ -1,50 +1,101 @@
-"""The latent model on PTB: with default settings, and with the command that docs/models.md gives."""
+"""The latent model with default settings, and on PTB with the command that docs/models.md gives."""
 
 import json
+import re
 import tempfile
+from collections import Counter
 from importlib.util import find_spec
 from pathlib import Path
 
-from timing import Rows, command, shown
+import numpy as np
 
-LONG_RUN = ("--order", 5, "--sweeps", 80)
+import jaxlm
+from timing import Rows, command, seconds, shown
+
+LONG_RUN = ("--chains", 12, "--seed", 1)
+_WIDE_BEAM = 10**6
 
 
-def _train_and_score(name: str, ptb: Path, model: Path, *options: object) -> Rows:
-    run = command("train", ptb / "train.txt", "--latent", "-o", model, *options)
-    score = command("score", model, ptb / "test.txt", "--json")
+def _train(name: str, corpus: Path, model: Path, *options: object) -> Rows:
+    run = command("train", corpus / "train.txt", "--latent", "-o", model, *options)
     size = f"{run.megabytes / 1e3:.1f} GB at the peak, a file of {model.stat().st_size / 1e6:,.0f} MB"
+    return [(f"{name}: training", f"{shown(run.seconds)}, {size}")]
+
+
+def scoring(name: str, test: Path, path: Path) -> Rows:
+    run, model = command("score", path, test, "--json"), jaxlm.load(path)
+    result = json.loads(run.output)
+    rate = result["tokens"] / seconds(lambda: model.log_probs(test), repeats=1)
     return [
-        (f"{name}: test perplexity", f"{json.loads(score.output)['perplexity']:.1f}"),
-        (f"{name}: training", f"{shown(run.seconds)}, {size}"),
-        (f"{name}: scoring the test set", shown(score.seconds)),
-        (f"{name}: load and predict", shown(command("predict", model, "the company", repeats=3).seconds)),
+        (f"{name}: test perplexity", f"{result['perplexity']:.1f}"),
+        (f"{name}: scoring the test set", f"{rate:,.0f} words/s; the command {shown(run.seconds)}"),
     ]
 
 
-def _decode_and_export(test: Path, model: Path, arpa: Path) -> Rows:
-    lines = test.read_text().splitlines()
-    words = sum(len(line.split()) for line in lines)
-    rows = [
+def agreement(train: Path, *paths: Path) -> Rows:
+    commonest = [word for word, _ in Counter(train.read_text().split()).most_common(1000)]
+    one, other = ([dict(model.similar(word)) for word in commonest] for model in map(jaxlm.load, paths))
+    shared = np.mean([len(first.keys() & second.keys()) for first, second in zip(one, other, strict=True)])
+    return [
         (
-            "default: decoding, 100 samples a word",
-            f"{words / command('decode', model, test).seconds:,.0f} words/s",
+            "default: of the ten words similar to each of the 1,000 commonest, those shared by two seeds",
+            f"{shared:.1f}",
         )
     ]
-    measured = shown(command("export", model, "-o", arpa).seconds)
+
+
+def decoding(test: Path, path: Path) -> Rows:
+    """The distance is that of each word's whole distribution, pooled and in the first two chains."""
+    model, lines = jaxlm.load(path), [line.split() for line in test.read_text(encoding="utf-8").splitlines()]
+    rate = sum(map(len, lines)) / command("decode", path, test).seconds
+    rows = [("japanese: decoding the test set", f"{rate:,.0f} words/s")]
+    for chain, name in ((None, "pooled"), (0, "chain 0"), (1, "chain 1")):
+        distances = []
+        for line in lines[::10]:
+            usual, wide = (
+                model.decode(line, top=len(model.words), chain=chain, **beam)
+                for beam in ({}, {"beam": _WIDE_BEAM})
+            )
+            for one, other in zip(usual, wide, strict=True):
+                difference = Counter(dict(one.latent))
+                difference.subtract(dict(other.latent))
+                distances.append(sum(map(abs, difference.values())) / 2)
+        rows.append(
+            (
+                f"japanese, {name}: words within 0.05 of a wide beam",
+                f"{np.mean(np.array(distances) <= 0.05):.1%}",
+            )
+        )
+    return rows
+
+
+def export(test: Path, model: Path, arpa: Path) -> Rows:
+    run, lines = command("export", model, "-o", arpa), test.read_text().splitlines()
+    with arpa.open("rb") as file:
+        ngrams = sum(map(int, re.findall(rb"ngram \d=(\d+)", file.read(200))))
+    measured = f"{shown(run.seconds)}, {run.megabytes / 1e3:.1f} GB, {ngrams / 1e6:.1f} million n-grams"
     if find_spec("kenlm"):
         import kenlm
 
-        log10 = sum(map(kenlm.Model(str(arpa)).score, lines))
-        measured += f", test perplexity {10 ** (-log10 / (words + len(lines))):.1f} in KenLM"
-    return [*rows, ("default: ARPA approximation", measured)]
+        log10, tokens = (
+            sum(map(kenlm.Model(str(arpa)).score, lines)),
+            sum(len(line.split()) + 1 for line in lines),
+        )
+        measured += f", test perplexity {10 ** (-log10 / tokens):.1f} in KenLM"
+    return [("default: ARPA export", measured)]
 
 
 def measure(data: Path) -> Rows:
-    ptb = data / "ptb"
+    ptb, japanese = data / "ptb", data / "japanese"
     with tempfile.TemporaryDirectory() as folder:
-        model = Path(folder, "model")
+        model, other = Path(folder, "model"), Path(folder, "other")
         command("demo")
-        rows = [("demo", shown(command("demo").seconds)), *_train_and_score("default", ptb, model)]
-        rows += _decode_and_export(ptb / "test.txt", model, Path(folder, "arpa"))
-        return rows + _train_and_score("long run", ptb, model, *LONG_RUN, "--valid", ptb / "valid.txt")
+        rows = [("demo", shown(command("demo").seconds))]
+        rows += _train("default", ptb, model) + scoring("default", ptb / "test.txt", model)
+        rows += export(ptb / "test.txt", model, Path(folder, "arpa"))
+        _train("default", ptb, other, "--seed", 1)
+        rows += agreement(ptb / "train.txt", model, other)
+        rows += _train("japanese", japanese, model) + scoring("japanese", japanese / "test.txt", model)
+        rows += decoding(japanese / "test.txt", model)
+        rows += _train("long run", ptb, model, *LONG_RUN, "--valid", ptb / "valid.txt")
+        return rows + scoring("long run", ptb / "test.txt", model)

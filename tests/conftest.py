@@ -68,7 +68,7 @@ def plain(sentences):
 
 @pytest.fixture(scope="session")
 def latent(sentences):
-    return jaxlm.LWLM().fit(sentences, sweeps=60, chains=2, samples=2)
+    return jaxlm.LWLM(3).fit(sentences, sweeps=60, chains=2, samples=2)
 
 
 @pytest.fixture

@@ -1,16 +1,20 @@
 """ARPA export, read back by the independent `arpa` package, and by KenLM where it is installed."""
 
 import bz2
+import copy
 import gzip
 import itertools
 import lzma
+from collections import Counter
 
 import arpa
 import numpy as np
 import pytest
 
 import jaxlm
-from conftest import random_sentences
+from conftest import grammar_sentences, random_sentences
+from jaxlm_reference.lwlm import with_repeated_ngrams
+from jaxlm_reference.snapshot.scoring import probability
 
 RNG = np.random.default_rng(0)
 TRAIN, TEST = random_sentences(RNG, 300, 12), random_sentences(RNG, 30, 15)
@@ -80,10 +84,67 @@ def test_compression_and_a_character_model(tmp_path):
         assert module.decompress(path.read_bytes()) == (tmp_path / "model.arpa").read_bytes()
 
 
-def test_a_latent_model_exports_an_approximation(tmp_path, latent, plain, sentences):
-    """No trigram model holds all that the latent words know, so the one of the real text is the mark."""
-    approximate = log_probs(exported(tmp_path, latent), sentences[:50])
-    assert approximate.mean() == pytest.approx(plain.log_probs(sentences[:50]).mean(), abs=0.05)
+def latent_probability(model, gram):
+    """A sum over whole latent histories, which start from the first word's latent words in training."""
+    ids, each = [model.words.index(word) for word in gram], []
+    for chain, sample in enumerate(model.samples):
+        rows = [row for row in model.table(chain=chain, identical=True) if row.observed == gram[0]]
+        paths = {(model.words.index(row.latent),): row.tokens for row in rows} or {
+            (0,) * (gram[0] == "<s>"): 1
+        }
+        paths = paths if len(gram) > 1 else {(): 1}
+        for word in ids[1:] or ids:
+            before = sum(paths.values())
+            paths = {
+                (*path, latent): weight
+                * probability(sample.transitions, np.array([*path, latent], np.int32))
+                * (word == 1 or probability(sample.emissions, np.array([latent, word], np.int32)))
+                for path, weight in paths.items()
+                for latent in ([1] if word == 1 else range(2, len(model.words)))
+            }
+        each.append(sum(paths.values()) / before)
+    plain = copy.copy(model)
+    plain.plain_weight = 1.0
+    return model.plain_weight * plain.prob(gram[-1], gram[:-1]) + (1 - model.plain_weight) * np.mean(each)
+
+
+@pytest.mark.parametrize("order", [1, 2, 4])
+def test_a_latent_model_lists_its_own_probabilities(tmp_path, order, monkeypatch):
+    """The plain model has one sample, which it exports exactly."""
+    monkeypatch.setattr("jaxlm.models.lwlm.export._BEAM", 1e15)
+    text = random_sentences(np.random.default_rng(1), 12, 4)
+    model = jaxlm.LWLM(order, alpha=0.5).fit(text, sweeps=5, burn_in=4, chains=2)
+    reader = exported(tmp_path, model, words=3000)
+    rows = [row.split("\t") for row in (tmp_path / "model.arpa").read_text().splitlines() if "\t" in row]
+    listed = {tuple(row[1].split(" ")): float(row[0]) for row in rows if row[1] != "<s>"}
+    seen = set(ngrams(text, order))
+    assert seen <= set(listed)
+    assert order == 1 or {gram for gram in listed if len(gram) == order} - seen
+    for gram in [gram for gram in listed if gram[0] != "<unk>" or len(gram) == 1][::3]:
+        assert listed[gram] == pytest.approx(np.log10(latent_probability(model, gram)), abs=2e-6)
+        if gram[-1] != "</s>":
+            assert sum(reader.p((*gram, word)) for word in model.words[1:]) == pytest.approx(1, abs=1e-5)
+
+
+def test_generated_text_adds_the_ngrams_that_it_repeats():
+    model = jaxlm.HPYLM(3).fit(TRAIN[:20], sweeps=1)
+    words = model.encode(TRAIN[20:]).lines.words
+    grams = with_repeated_ngrams(model.snapshot.trie, words).lookup.grams
+    spelt = [()]
+    for prefix, word, _ in grams[1:].tolist():
+        spelt.append((*spelt[prefix], model.words[word]))
+    known = [[word if word in model.words else "<unk>" for word in line] for line in TRAIN[20:]]
+    for n in (2, 3):
+        repeated = {gram for gram, count in Counter(ngrams(known, n)).items() if count > 1}
+        expected = {gram for gram in repeated.union(ngrams(TRAIN[:20], n)) if len(gram) == n}
+        assert {gram for gram in spelt if len(gram) == n} == expected
+
+
+def test_a_latent_models_file_beats_the_plain_models(tmp_path):
+    train, test = grammar_sentences(100), grammar_sentences(200, seed=1)
+    plain = log_probs(exported(tmp_path, jaxlm.HPYLM().fit(train, sweeps=60)), test)
+    latent = log_probs(exported(tmp_path, jaxlm.LWLM().fit(train, chains=2)), test)
+    assert latent.mean() > plain.mean()
 
 
 @pytest.mark.parametrize(

@@ -98,6 +98,21 @@ def test_decode_and_table(cli, latent):
     table = [row.split("\t") for row in cli("table", "latent.jaxlm", "--word", "cat").splitlines()]
     assert table and all("cat" in row[:2] and row[0] != row[1] for row in table)
     assert len(cli("table", "latent.jaxlm", "--top", 3).splitlines()) == 3
+    every = [row.split("\t") for row in cli("table", "latent.jaxlm", "--identical").splitlines()]
+    assert sum(int(row[3]) for row in every) == sum(map(len, latent.latent_words()))
+    own = json.loads(cli("decode", "latent.jaxlm", "two.txt", "--json", "--chain", 1, "--beam", 9))
+    assert (
+        own[0][1]["latent"][0]["probability"]
+        == latent.decode(["the", "gnu"], chain=1, beam=9)[1].latent[0][1]
+    )
+
+
+def test_similar(cli, latent):
+    rows = [row.split("\t") for row in cli("similar", "latent.jaxlm", "cat", "--top", 2).splitlines()]
+    assert {word: float(chance) for word, chance in rows} == pytest.approx(
+        dict(latent.similar("cat", 2)), 1e-5
+    )
+    assert len(rows) == 2
 
 
 def test_the_report_is_self_contained_and_escapes_words(cli):
@@ -140,6 +155,11 @@ def test_the_report_is_self_contained_and_escapes_words(cli):
         ("score plain.jaxlm /dev/null --words", "empty"),
         ("validate --command false", "program"),
         ("decode plain.jaxlm test.txt", "--latent"),
+        ("decode latent.jaxlm test.txt --beam 0", "--beam"),
+        ("decode latent.jaxlm test.txt --chain 2", "--chain"),
+        ("similar plain.jaxlm cat", "--latent"),
+        ("similar latent.jaxlm gnu", "does not know"),
+        ("similar latent.jaxlm cat --top 0", "--top"),
         ("table latent.jaxlm --word gnu", "gnu"),
         ("table latent.jaxlm --chain 2", "--chain"),
         ("predict plain.jaxlm the --top 0", "--top"),
@@ -207,7 +227,7 @@ def test_the_demo_shows_both_models(cli):
     shown = cli("demo")
     plain, latent = map(float, re.findall(r"held-out perplexity ([\d.]+)", shown))
     assert latent < plain
-    assert "discount" in shown and "stands for" in shown
+    assert "discount" in shown and "stand for" in shown
 
 
 @pytest.mark.parametrize(

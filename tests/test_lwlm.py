@@ -10,16 +10,18 @@ from numpy.polynomial.laguerre import laggauss
 from numpy.polynomial.legendre import leggauss
 
 import jaxlm
-from conftest import GROUPS, grammar_sentences
+from conftest import GROUPS, grammar_sentences, random_sentences
 from jaxlm.checks import ExactPosterior, Hyperparameters
+from jaxlm.models.lwlm.views import Classes
 from jaxlm_reference.snapshot.scoring import probability
 from monte_carlo import assert_generates_as_scored, assert_means
+
+TINY = [list("abab"), list("aacb"), list("cb"), list("bca")]
 
 
 @cache
 def tiny(order):
-    text = [list("abab"), list("aacb"), list("cb"), list("bca")]
-    model = jaxlm.LWLM(order, alpha=0.3).fit(text, sweeps=6, chains=2, samples=1)
+    model = jaxlm.LWLM(order, alpha=0.3).fit(TINY, sweeps=6, chains=2, samples=1)
     model.plain_weight = 0.0
     return model
 
@@ -72,14 +74,15 @@ def test_fit_samples_the_emissions_hyperparameters_exactly():
 
 def test_alpha_gives_the_symmetric_dirichlet_emission():
     model = tiny(2)
-    text = [list("abab"), list("aacb"), list("cb"), list("bca")]
-    pairs = list(zip(itertools.chain(*model.latent_words()), itertools.chain(*text), strict=True))
+    pairs = list(zip(itertools.chain(*model.latent_words()), itertools.chain(*TINY), strict=True))
     rows = model.table()
     assert (
         {(row.latent, row.observed) for row in rows}
         == {pair for pair in pairs if pair[0] != pair[1]}
         != set()
     )
+    rows = model.table(identical=True)
+    assert {(row.latent, row.observed) for row in rows} == set(pairs)
     for latent, observed, chance, tokens in rows:
         assert tokens == pairs.count((latent, observed))
         assert chance == pytest.approx((tokens + 0.3) / (sum(pair[0] == latent for pair in pairs) + 4 * 0.3))
@@ -100,15 +103,78 @@ def test_pruning_does_not_peek(latent, beam):
     assert model.distribution(["cat"]).sum() == pytest.approx(1, abs=1e-10)
 
 
-@pytest.mark.parametrize("order", [1, 2, 3])
-def test_decoding_samples_the_exact_posterior(order):
-    model, sentence = tiny(order), list("axba")
-    chances = joint(model.samples[0], list(map(model.vocabulary.id_of, sentence)), ended=True)
+def exact_marginals(model, sample, sentence):
+    """(words of the sentence, vocabulary)"""
+    chances = joint(sample, list(map(model.vocabulary.id_of, sentence)), ended=True)
     sequences, weights = np.array(list(chances)), np.array(list(chances.values())) / sum(chances.values())
-    expected = [[weights @ (sequences[:, n] == word) for word in range(2, 6)] for n in range(len(sentence))]
-    runs = [model.decode(sentence, samples=500, seed=seed) for seed in range(80)]
-    found = [[[dict(each.latent).get(word, 0) for word in model.words[2:]] for each in run] for run in runs]
-    assert_means(found, expected)
+    return np.array([np.bincount(latent, weights, len(model.words)) for latent in sequences.T])
+
+
+def as_rows(model, ranked):
+    return np.array([[dict(each).get(word, 0) for word in model.words] for each in ranked])
+
+
+def tokens_of_pairs(model, chain):
+    """(latent, observed), counted in the chain's last latent words."""
+    tokens = np.zeros((len(model.words), len(model.words)))
+    for pair in zip(itertools.chain(*model.latent_words(chain)), itertools.chain(*TINY), strict=True):
+        tokens[tuple(map(model.words.index, pair))] += 1
+    return tokens
+
+
+def shares(tokens):
+    return tokens / np.maximum(tokens.sum(axis=1, keepdims=True), 1)
+
+
+@pytest.mark.parametrize("order", [1, 2, 3, 4])
+def test_decoding_sums_to_the_exact_posterior(order):
+    model, sentence, pooled = tiny(order), list("axbab"), 0
+    itself = np.eye(len(model.words))[list(map(model.vocabulary.id_of, sentence))]
+    for chain, sample in enumerate(model.samples):
+        exact = exact_marginals(model, sample, sentence)
+        found = [each.latent for each in model.decode(sentence, chain=chain, beam=10**15)]
+        np.testing.assert_allclose(as_rows(model, found), exact, atol=1e-12)
+        emitted = exact @ shares(tokens_of_pairs(model, chain))
+        pooled += (emitted + itself * (1 - emitted.sum(axis=1, keepdims=True))) / len(model.samples)
+    found = [each.latent for each in model.decode(sentence, beam=10**15)]
+    np.testing.assert_allclose(as_rows(model, found), pooled, atol=1e-9)
+
+
+@pytest.mark.parametrize("beam", [1, 4, 30])
+def test_a_narrow_beam_still_decodes_to_a_distribution(latent, beam):
+    for each in latent.decode(["on", "gnu", "the", "the", "cat", "sees", "."], top=99, beam=beam):
+        chances = [chance for _, chance in each.latent]
+        assert min(chances) > 0
+        assert sum(chances) == pytest.approx(1)
+
+
+def test_a_long_line_of_unseen_words_outgrows_the_first_scratch():
+    text = random_sentences(np.random.default_rng(0), 400, 300)
+    model = jaxlm.LWLM(2, alpha=0.1).fit(text, sweeps=2, chains=1)
+    line = model.decode(["unseen"] * 2000, chain=0, beam=10**9, top=1)
+    assert line[700].latent[0] == pytest.approx(line[1300].latent[0])  # both are far from either end
+    model.beam = 10**9
+    state = model.advance(model.advance(model.start(), "unseen")[0], "unseen")[0]
+    assert model.advance(state, "w1")[1] == pytest.approx(model.log_probs([["unseen", "unseen", "w1"]])[2])
+
+
+def test_similar_words_are_a_mean_over_chains_that_needs_no_names():
+    model = tiny(2)
+    tokens = [tokens_of_pairs(model, chain) for chain in range(2)]
+    expected = np.mean([shares(each.T) @ shares(each) for each in tokens], axis=0)
+    np.fill_diagonal(expected, 0)
+    assert expected.any()
+    np.testing.assert_allclose(as_rows(model, map(model.similar, model.words)), expected)
+    assert model.similar("a", top=1) == model.similar("a")[:1]
+    with pytest.raises(jaxlm.InputError, match="does not know"):
+        model.similar("gnu")
+
+
+def test_similar_words_count_every_sample(latent):
+    assert len(latent.samples) > latent.schedule.chains
+    each = [Classes([sample]).similar(np.array([4]), latent.words, 99)[0] for sample in latent.samples]
+    found = latent.similar(latent.words[4], top=99)
+    np.testing.assert_allclose(as_rows(latent, [found])[0], as_rows(latent, each).mean(axis=0))
 
 
 def test_a_sentence_decodes_alike_in_any_batch_and_top_only_cuts(latent):
@@ -137,7 +203,11 @@ def test_planted_synonyms_come_back():
     unseen, seen = (
         latent.decode(["on", day, "the", "cat", "sees", "."])[1] for day in ("blursday", "monday")
     )
-    assert unseen.latent[0][0] in dict(seen.latent)
+    for decoded in (unseen, seen):
+        assert set(dict(decoded.latent[:4])) == set(GROUPS["day"])
+    assert set(dict(latent.similar("cat", top=3))) == {"dog", "fox", "owl"}
+    groups = [{word, *dict(others)} for word, others in latent.word_groups(size=3)]
+    assert groups.count(set(GROUPS["day"])) == groups.count(set(GROUPS["animal"])) == 1
 
 
 @pytest.mark.parametrize("beam", [1, 200])

@@ -15,6 +15,13 @@ import jaxlm
 from conftest import assert_same_model, python
 from jaxlm import InputError
 from jaxlm.files.container import FORMAT_VERSION, read_container, write_container
+from jaxlm.files.flat import flatten
+from jaxlm.text.encoding import with_boundaries
+from jaxlm_reference import lwlm
+from jaxlm_reference.hpylm import new_rng
+from jaxlm_reference.records import Hyperparameters
+from jaxlm_reference.snapshot import stored
+from jaxlm_reference.snapshot.samples import snapshot_of_seating
 from jaxlm_reference.support.invariants import check
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -55,12 +62,38 @@ def test_a_model_is_compressed_as_its_name_says_and_opens_under_any_name(folder,
 def test_every_format_version_opens(version, kind):
     model = jaxlm.load(FIXTURES / f"{kind}-{version}.jaxlm")
     expected = json.loads((FIXTURES / f"expected-{version}.json").read_text())
+    if kind == "lwlm":
+        model.beam = 10**15  # what is pruned is no part of a file
     assert model.log_probs([expected["sentence"]]) == pytest.approx(expected[kind], rel=1e-9)
     words, tokens = list(model.words), model.tokens
     model.fit_more([["a", "new", "word"]] * 30, sweeps=2)
     assert (model.words, check(model.seating()).sum()) == ([*words, "new", "word"], tokens + 120)
     assert model.predict(["a", "new"])[0][0] == "word"
     assert model.distribution(["new"]).sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_latent_model_of_whole_snapshots_is_packed_without_loss(tmp_path, version):
+    jaxlm.load(FIXTURES / f"lwlm-{version}.jaxlm").save(tmp_path / "packed")
+    sample, (_, arrays) = (
+        jaxlm.load(tmp_path / "packed").samples[0],
+        read_container(FIXTURES / f"lwlm-{version}.jaxlm"),
+    )
+    for name in ("transitions", "emissions"):
+        for key, array in flatten(stored(getattr(sample, name)), f"latent/0/samples/0/{name}").items():
+            np.testing.assert_array_equal(array, arrays[key], key)
+
+
+def test_packing_keeps_numbers_beyond_a_byte_or_two():
+    words = 70_000
+    text = with_boundaries(np.append(np.arange(3, words), [3] * 300), np.array([words - 3 + 300]))
+    hyper, base = Hyperparameters(np.full(2, 0.9), np.full(2, 1e9)), (np.arange(words) > 1) / (words - 2)
+    state = lwlm.start(text, hyper, Hyperparameters(*np.array(hyper)[:, :1]), base, new_rng(0))
+    packed, whole = lwlm.freeze(state), snapshot_of_seating(state.transitions.seating)
+    assert all(len(numbers.large) for numbers in packed.transitions[:4])
+    np.testing.assert_equal(
+        flatten(stored(lwlm.Sample(packed, 2, words).transitions)), flatten(stored(whole))
+    )
 
 
 def test_a_saved_mixture_opens():
@@ -105,7 +138,9 @@ def use_tampered_models(trials):
     """Each has a valid checksum. Returns how many were refused."""
     rng, refused = np.random.default_rng(0), 0
     for trial in range(trials):
-        facts, arrays = read_container(FIXTURES / ["hpylm-1.jaxlm", "lwlm-1.jaxlm"][trial % 2])
+        facts, arrays = read_container(
+            FIXTURES / ["hpylm-1.jaxlm", "lwlm-1.jaxlm", "lwlm-3.jaxlm"][trial % 3]
+        )
         name = rng.choice([name for name, array in arrays.items() if array.size])
         if trial % 7 == 0:
             arrays[name] = arrays[name][:-1]
@@ -120,8 +155,9 @@ def use_tampered_models(trials):
             model.distribution(["the"])
             model.generate(5, seed=0)
             model.tables()
-            if trial % 2:
-                model.decode(["the", "x", "cat"], samples=2, burn_in=0)
+            if trial % 3:
+                model.decode(["the", "x", "cat"])
+                model.similar("cat")
             model.fit_more(sweeps=1)
             refused -= 1
     return refused

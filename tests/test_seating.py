@@ -164,7 +164,7 @@ test_rollback_restores_every_table(0)
 text = grammar_sentences(12)
 plain, latent = jaxlm.HPYLM().fit(text, sweeps=3), jaxlm.LWLM().fit(text, sweeps=3, chains=1)
 print(plain.tables(), plain.generate(2, seed=0), latent.latent_words())
-print(latent.decode(text[0], samples=3, burn_in=0))
+print(latent.decode(text[0], top=1)[0].latent[0][0])
 print(round(plain.perplexity(text), 9), round(latent.perplexity(text), 9))
 """
 

@@ -9,7 +9,7 @@ from jaxlm.models.hpylm import HPYLM
 from jaxlm.models.lwlm import LWLM
 
 _CONTEXTS = ("an exception is", "the return", "<s> if the")
-_GROUPS = 6
+_GROUPS, _GROUP_SIZE = 6, 8
 
 
 def _sentences() -> list[list[str]]:
@@ -33,16 +33,8 @@ def _show_plain(model: HPYLM) -> None:
 
 
 def _show_groups(model: LWLM) -> None:
-    groups: dict[str, list[str]] = {}
-    for pair in model.table():
-        if pair.tokens >= 3:
-            groups.setdefault(pair.latent, []).append(pair.observed)
-    largest = sorted(groups.items(), key=lambda group: -len(group[1]))[:_GROUPS]
-    emit(
-        aligned(
-            [("latent word", "stands for"), *((latent, " ".join(words[:8])) for latent, words in largest)]
-        )
-    )
+    rows = [(word, " ".join(dict(others))) for word, others in model.word_groups(_GROUPS, _GROUP_SIZE)]
+    emit(aligned([("word", "words that stand for it"), *rows]))
 
 
 def demo(_: Namespace) -> None:

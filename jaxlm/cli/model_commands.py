@@ -10,7 +10,7 @@ from jaxlm.errors import InputError
 from jaxlm.files.writing import claimed, replacing
 from jaxlm.models.base import LanguageModel, load
 from jaxlm.models.lwlm import LWLM
-from jaxlm.models.lwlm.views import DecodedWord
+from jaxlm.models.lwlm.views import DecodedWord, Ranked
 from jaxlm.text.reading import STANDARD_STREAM
 from jaxlm.text.vocabulary import shown
 
@@ -22,15 +22,22 @@ def _latent_model(path: str) -> LWLM:
     return model
 
 
+def _emit_ranked(words: Ranked) -> None:
+    emit_table((shown(word), f"{probability:.6g}") for word, probability in words)
+
+
 def predict(options: Namespace) -> None:
     model = load(options.model)
-    best = model.predict(model.vocabulary.split_context(options.context), options.top)
-    emit_table((shown(word), f"{probability:.6g}") for word, probability in best)
+    _emit_ranked(model.predict(model.vocabulary.split_context(options.context), options.top))
 
 
 def generate(options: Namespace) -> None:
     model = load(options.model)
     emit(map(model.vocabulary.join, model.generate(options.count, options.max_length, options.seed)))
+
+
+def similar(options: Namespace) -> None:
+    _emit_ranked(_latent_model(options.model).similar(options.word, options.top))
 
 
 def decoded_row(decoded: DecodedWord) -> str:
@@ -49,8 +56,8 @@ def _decoded_object(decoded: DecodedWord) -> dict[str, Any]:
 def decode(options: Namespace) -> None:
     with claimed(options.output, [options.model, *options.text]) if options.output else nullcontext():
         model = _latent_model(options.model)
-        chosen = {name: getattr(options, name) for name in ("top", "burn_in", "samples", "seed", "chain")}
-        sentences = model.decode_all(encoded(model, options.text, options), **chosen)
+        text = encoded(model, options.text, options)
+        sentences = model.decode_all(text, top=options.top, chain=options.chain, beam=options.beam)
         if options.json:
             lines = [json_text([list(map(_decoded_object, sentence)) for sentence in sentences])]
         else:
@@ -63,7 +70,7 @@ def decode(options: Namespace) -> None:
 
 
 def table(options: Namespace) -> None:
-    pairs = _latent_model(options.model).table(options.top, options.word, options.chain)
+    pairs = _latent_model(options.model).table(options.top, options.word, options.chain, options.identical)
     emit_table((shown(p.latent), shown(p.observed), f"{p.probability:.4f}", p.tokens) for p in pairs)
 
 

@@ -46,7 +46,7 @@ def _train(parser: argparse.ArgumentParser) -> None:
     _text(parser, "*")
     _output(parser, "MODEL")
     model = parser.add_argument_group("the model")
-    _count(model, "--order", None, "the n of the n-grams (default 3)")
+    _count(model, "--order", None, "the n of the n-grams (default 3, or 5 with --latent)")
     _flag(model, "--chars", "model characters, not words")
     _flag(model, "--ngrams", "each line is one event, context then word, with no boundaries")
     _count(model, "--vocab-size", None, "the world holds N types, each with base mass 1/N")
@@ -160,17 +160,21 @@ def _compare(parser: argparse.ArgumentParser) -> None:
 def _decode(parser: argparse.ArgumentParser) -> None:
     _text(parser, "+")
     _count(parser, "--top", 5, "latent words shown for each word")
-    _count(parser, "--burn-in", 20, "sweeps of a sentence before each run's samples")
-    _count(parser, "--samples", 100, "samples for each word")
-    _count(parser, "--seed", 0, "the same seed gives the same result")
-    _count(parser, "--chain", 0, "whose latent words to use")
+    _count(parser, "--chain", None, "give this chain's own latent words (default: pool all chains)")
+    _count(parser, "--beam", 5000, "keep the latent histories with 1/N of the probability")
     _flag(parser, "--json", "print JSON")
     _output(parser, "FILE", required=False)
+
+
+def _similar(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("word", metavar="WORD")
+    _count(parser, "--top", 10, "how many words")
 
 
 def _table(parser: argparse.ArgumentParser) -> None:
     _count(parser, "--top", None, "how many rows (default all)")
     parser.add_argument("--word", metavar="W", help="only pairs that hold this word")
+    _flag(parser, "--identical", "also list the words that are their own latent word")
     _count(parser, "--chain", 0, "whose latent words to use")
 
 
@@ -179,7 +183,7 @@ def _export(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--prune", type=float, default=0.0, metavar="T", help="drop n-grams worth less, e.g. 1e-6"
     )
-    _count(parser, "--words", None, "text that a latent model generates (default 10 times its training text)")
+    _count(parser, "--words", None, "text that a latent model generates, to choose the n-grams to list")
     _count(parser, "--seed", 0, "for that text")
 
 
@@ -209,6 +213,7 @@ _COMMANDS = (  # name, module, whether it takes a MODEL, its options, what it do
     ),
     ("compare", "comparing", False, _compare, "the evidence and leave-one-out score of each model"),
     ("mix", "mixing", False, _mix, "make one model of several"),
+    ("similar", "model_commands", True, _similar, "the words that stand for a word"),
     ("decode", "model_commands", True, _decode, "the latent words of new text"),
     ("table", "model_commands", True, _table, "which words each latent word emits"),
     ("export", "model_commands", True, _export, "write an ARPA file"),

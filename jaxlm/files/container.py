@@ -20,7 +20,7 @@ from jaxlm.text.reading import FilePath
 from jaxlm_reference.records import Array
 
 MAGIC = b"\x89jaxlm\r\n"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _PREAMBLE = struct.Struct("<8sQQ")  # magic, version, length of the header
 _ALIGNMENT, _CHECKSUM_BYTES = 64, 8

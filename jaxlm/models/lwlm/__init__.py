@@ -12,28 +12,31 @@ import numpy as np
 from jaxlm.errors import InputError
 from jaxlm.files.flat import Arrays
 from jaxlm.files.html import Rows, Section
-from jaxlm.limits import MAX_LATENT_ORDER, MAX_TOKENS, require_integer, require_memory
+from jaxlm.limits import MAX_LATENT_ORDER, require_integer
 from jaxlm.maths.samplers import Fixed
 from jaxlm.models.base import LanguageModel
 from jaxlm.models.hpylm.chain import hpylm_chains, posterior_of
 from jaxlm.models.hpylm.posterior import HpylmPosterior
 from jaxlm.models.lwlm import views
 from jaxlm.models.lwlm.chain import latent_posterior_of, lwlm_chains
+from jaxlm.models.lwlm.export import latent_backoff_model
 from jaxlm.models.lwlm.posterior import LwlmPosterior, SamplePredictor
-from jaxlm.models.lwlm.views import DecodedWord, Pair
+from jaxlm.models.lwlm.views import DecodedWord, Pair, Ranked
 from jaxlm.models.mixing import Mixed, best_weights
 from jaxlm.models.predictor import Predictor
 from jaxlm.models.settings import Settings
 from jaxlm.models.trainable import Run
-from jaxlm.text.encoding import Text, with_boundaries
+from jaxlm.text.encoding import Text
 from jaxlm.text.sources import Sentences
+from jaxlm.text.vocabulary import shown
 from jaxlm.training.options import Effort, Training
-from jaxlm.training.running import Chains, run_chains
+from jaxlm.training.running import Chains
 from jaxlm_reference import hpylm, lwlm
 from jaxlm_reference.records import START, Lines, checked_array, joined, require
-from jaxlm_reference.snapshot import BackoffModel, backoff_model, interpolated, whole_part
+from jaxlm_reference.snapshot import BackoffModel, backoff_model
 
 DEFAULT_PLAIN_WEIGHT = 0.3  # chosen on validation text
+DECODING_BEAM = 5000
 _PLAIN_SAMPLES = 8
 
 
@@ -71,7 +74,7 @@ class LWLM(LanguageModel):
 
     def __init__(
         self,
-        order: int = 3,
+        order: int = 5,
         *,
         alpha: float | None = None,
         chars: bool = False,
@@ -87,7 +90,7 @@ class LWLM(LanguageModel):
         )
 
     def _usual_effort(self) -> Effort:
-        return Effort(chains=4, samples=3, sweeps=60, burn_in=30)
+        return Effort(chains=4, samples=2, sweeps=50, burn_in=44)
 
     def _prepare(self, lines: Lines, training: Training, further: bool) -> Run:
         vocabulary, settings, schedule, valid = self.vocabulary, self.settings, self.schedule, None
@@ -145,7 +148,12 @@ class LWLM(LanguageModel):
         ]
 
     def own_sections(self) -> list[Section]:
-        return [Section("Word groups", "In the first chain's last state.", views.word_groups(self.table()))]
+        rows: Rows = [("word", "words that stand for it, with their probabilities")]
+        rows += [
+            (shown(word), ", ".join(f"{shown(other)} ({chance:.3f})" for other, chance in others))
+            for word, others in self.word_groups()
+        ]
+        return [Section("Word groups", "Averaged over every sample of every chain.", rows)]
 
     @property
     def plain_weight(self) -> float:
@@ -182,25 +190,12 @@ class LWLM(LanguageModel):
         return hpylm.thaw(self._last(0).transitions, self._latent.ends[0].transition_tables)
 
     def _backoff_model(self, words: int | None, seed: int) -> BackoffModel:
-        """An HPYLM of text that the latent samples generate stands in for them."""
-        words = 10 * self.tokens if words is None else words
-        require_integer("`words`", words, 1, MAX_TOKENS // 2)
-        require_integer("`seed`", seed, 0)
-        require_memory(40 * words, f"generating {words:,} words")
-        lengths, samples, rng = np.diff(self._latent.checked_text().bounds), self.samples, hpylm.new_rng(seed)
-        count = -(-words * len(lengths) // (self.tokens * len(samples)))
-        drawn = (sample.draw_sentences(rng, count, 4 * int(lengths.max())) for sample in samples)
-        lines = joined([with_boundaries(*sentences) for sentences in drawn])
-        training = Training(sweeps=20, samples=5, chains=1, seed=seed)
-        schedule = training.schedule(self._usual_effort())
-        chains: Chains = [*hpylm_chains(lines, self.vocabulary, Settings(self.order), training, schedule)]
-        run_chains(chains, training, {})
-        both = self._plain, posterior_of(chains, self.vocabulary)
-        parts = [whole_part(backoff_model(each.snapshot)) for each in both]
-        return interpolated(parts, (self.plain_weight, 1 - self.plain_weight))
+        by_age = zip(*map(reversed, self._latent.samples), strict=False)  # chains differ more than samples
+        latest_first = [sample for kept in by_age for sample in kept]
+        plain, text = backoff_model(self._plain.snapshot), self._latent.checked_text()
+        return latent_backoff_model(plain, self.plain_weight, latest_first, text, words, seed)
 
     def _last(self, chain: int) -> lwlm.Sample:
-        """Latent words mean different things in different chains, so whatever shows them takes one."""
         require_integer("`chain`", chain, 0, self.schedule.chains - 1)
         return self._latent.samples[chain][-1]
 
@@ -213,35 +208,51 @@ class LWLM(LanguageModel):
         sentences: Sentences | Text,
         *,
         top: int = 5,
-        burn_in: int = 20,
-        samples: int = 100,
-        seed: int = 0,
-        chain: int = 0,
+        chain: int | None = None,
+        beam: int = DECODING_BEAM,
     ) -> list[list[DecodedWord]]:
-        """For each line, each word's `top` latent words and their posterior probabilities.
+        """For each line, the `top` of each word's latent words, with their posterior probabilities.
 
-        These are estimated from `samples` draws under the last state of one `chain`, split among ten runs of
-        `burn_in` sweeps' warm-up each. They depend on the sentence and the `seed`, and not on the batch.
+        The last states of all chains are pooled, and each latent word's probability is shared among the words
+        that it emits. One `chain` gives its own latent words instead. The sum over latent sequences cuts
+        short each history with less than 1 / `beam` of the probability.
         """
-        for name, value, least in (
-            ("`top`", top, 1),
-            ("`burn_in`", burn_in, 0),
-            ("`samples`", samples, 1),
-            ("`seed`", seed, 0),
-        ):
-            require_integer(name, value, least)
-        text = self._as_text(sentences)
-        require_memory(8 * samples * np.diff(text.lines.bounds).max(initial=0), "decoding the longest line")
-        return views.decoded(self._last(chain), text, top, burn_in, samples, seed)
+        require_integer("`top`", top, 1)
+        require_integer("`beam`", beam, 1)
+        classes = self._latent.last_classes if chain is None else views.Classes([self._last(chain)])
+        return views.decoded(classes, self._as_text(sentences), top, beam, pooled=chain is None)
 
-    def table(self, top: int | None = None, word: str | None = None, chain: int = 0) -> list[Pair]:
-        """Pairs of unlike latent and observed words, most probable first; with `word`, those that hold it."""
+    def similar(self, word: str, top: int = 10) -> Ranked:
+        """The other words that stand for this one, most probable first.
+
+        Each has the chance that a token of `word` becomes it, if the token's latent word emits again one of
+        its training tokens. That needs no names of latent words, so it is a mean over all samples.
+        """
+        require_integer("`top`", top, 1)
+        return self._latent.classes.similar(np.array([self._known(word)]), self.words, top)[0]
+
+    def word_groups(self, count: int = 100, size: int = 10) -> list[tuple[str, Ranked]]:
+        """Up to `count` common words of different groups, each with the `size` most `similar` words."""
+        require_integer("`count`", count, 1)
+        require_integer("`size`", size, 1)
+        return self._latent.classes.groups(self.words, count, size)
+
+    def _known(self, word: str) -> int:
+        if self.vocabulary.find(word) is None:
+            raise InputError(f"the model does not know the word {word!r}")
+        return self.vocabulary.id_of(word)
+
+    def table(
+        self, top: int | None = None, word: str | None = None, chain: int = 0, identical: bool = False
+    ) -> list[Pair]:
+        """A chain's (latent, observed) pairs, most probable first; with `word`, those that hold it.
+
+        A word that is its own latent word is listed only if `identical`.
+        """
         if top is not None:
             require_integer("`top`", top, 1)
-        if word is not None and self.vocabulary.find(word) is None:
-            raise InputError(f"the model does not know the word {word!r}")
-        number = None if word is None else self.vocabulary.id_of(word)
-        return views.pairs(self._last(chain), self.words, top, number)
+        number = None if word is None else self._known(word)
+        return views.pairs(self._last(chain), self.words, top, number, identical)
 
     def latent_words(self, chain: int = 0) -> list[list[str]]:
         """The latent word of each training token in a chain's last state, sentence by sentence."""

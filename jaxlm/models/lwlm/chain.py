@@ -9,6 +9,7 @@ from jaxlm.files.flat import Arrays
 from jaxlm.limits import require_memory
 from jaxlm.maths.samplers import HyperSampler, HyperState
 from jaxlm.models.lwlm.posterior import LwlmPosterior, StoredChain
+from jaxlm.models.lwlm.warm_up import WarmUp, warm_up_sweeps
 from jaxlm.models.settings import Settings
 from jaxlm.training.chain import Chain, Progress
 from jaxlm.training.options import Schedule, Training
@@ -16,17 +17,12 @@ from jaxlm_reference import lwlm
 from jaxlm_reference.records import END, Array, Lines, Statistics
 from jaxlm_reference.summary import log_base_mass
 
-# From h = w, a sampled emission strength falls at once and nothing moves. Held this high for the first part
-# of burn-in, it lets words drift into classes. Both numbers were chosen on validation text.
-HELD_STRENGTH = 1000.0
-HELD_PART_OF_BURN_IN = 2 / 3
-
 
 class LwlmProblem(NamedTuple):
     text: Lines
     emission_base: Array
     floor: float  # of the slice, or EVERY_WORD
-    held_sweeps: int  # the emission's hyperparameters keep their first values this long
+    warm_up: WarmUp
     emission_sampler: HyperSampler
     sampler: HyperSampler
     schedule: Schedule
@@ -44,12 +40,20 @@ class LwlmChain(Chain[LwlmProblem, LwlmState]):
 
     def _restore(self, state: LwlmState) -> None:
         problem, self.emission, self._samples = self.problem, state.emission, list(state.samples)
-        values = self.hyper.values, self.emission.values
-        self.latent = lwlm.start(problem.text, *values, problem.emission_base, self.rng, state.latent)
+        first_latent = None
+        if not self.sweep:
+            first_latent = problem.warm_up.first_latent(problem.text, state.latent, self.number, self.rng)
+        self._seat(state.latent, first_latent, problem.warm_up.order_in(max(self.sweep - 1, 0)))
         if not self.sweep:
             self.emission = self._started(
                 problem.emission_sampler, self.emission, lwlm.statistics(self.latent)[1], 2
             )
+
+    def _seat(self, saved: lwlm.Saved | None, first_latent: Array | None, order: int) -> None:
+        problem, values = self.problem, (self.hyper.values, self.emission.values)
+        self.latent = lwlm.start(
+            problem.text, *values, problem.emission_base, self.rng, saved, first_latent, order
+        )
 
     def _save(self, progress: Progress) -> LwlmState:
         return LwlmState(progress, self.emission, lwlm.save(self.latent), self._samples)
@@ -58,9 +62,15 @@ class LwlmChain(Chain[LwlmProblem, LwlmState]):
         return lwlm.statistics(self.latent)[0]
 
     def _sweep(self) -> Statistics:
+        warm_up = self.problem.warm_up
+        if (order := warm_up.order_in(self.sweep)) != self.latent.transitions.seating.order:
+            self._seat(None, lwlm.latent_words(self.latent), order)
+        if (held := warm_up.emission_in(self.sweep)) is not None:
+            self.emission = self.emission._replace(**held._asdict())
+            self._use_hyperparameters()
         self.latent, self._info = lwlm.step(self.latent, self.problem.floor)
         transitions, self._emissions = lwlm.statistics(self.latent)
-        if self.sweep >= self.problem.held_sweeps:
+        if held is None or self.sweep + 1 == warm_up.sweeps:
             (self.emission,) = self.problem.emission_sampler.step_chains(
                 [self.emission], [self._emissions], self.sweep, 0
             )
@@ -100,15 +110,22 @@ def lwlm_chains(
     require_memory(
         schedule.chains * len(text.words) * settings.order * (60 + 8 * schedule.samples), "training"
     )
-    strength = HELD_STRENGTH if alpha is None else alpha * (words - 2)
-    held = HyperState(np.zeros(1), np.array([strength]))
-    # Added text starts from h = w too, and a fixed alpha's strength grows with the vocabulary.
+    strength = 1.0 if alpha is None else alpha * (words - 2)
+    first = HyperState(np.zeros(1), np.array([strength]))
+    # Added text needs a warm-up too, and a fixed alpha's strength grows with the vocabulary.
     has_new_text = earlier is None or len(text.words) > len(earlier.text.words)
+    warm_up = WarmUp(
+        sweeps=warm_up_sweeps(schedule.burn_in) if has_new_text and alpha is None else 0,
+        order=settings.order,
+        is_fresh=earlier is None,
+        tokens=len(text.words),
+        words=words,
+    )
     problem = LwlmProblem(
         text,
         emission_base=(np.arange(words) > END) / (words - 2),
         floor=lwlm.SLICE_FLOOR if training.move == "slice" else lwlm.EVERY_WORD,
-        held_sweeps=int(HELD_PART_OF_BURN_IN * schedule.burn_in) * has_new_text,
+        warm_up=warm_up,
         emission_sampler=Gibbs(1) if alpha is None else Gibbs(1, (0.0,), (strength,)),
         sampler=sampler,
         schedule=schedule,
@@ -116,12 +133,12 @@ def lwlm_chains(
 
     def first_state(number: int) -> LwlmState:
         if earlier is None:
-            return LwlmState(Progress(settings.first_values()), held)
+            return LwlmState(Progress(settings.first_values()), first)
         chain = number % len(earlier.ends)
         last = earlier.samples[chain][-1]
         hyper = HyperState(last.transitions.discount[:, 0], last.transitions.strength[:, 0])
         emission = (
-            held if has_new_text else HyperState(last.emissions.discount[1], last.emissions.strength[1])
+            first if has_new_text else HyperState(last.emissions.discount[1], last.emissions.strength[1])
         )
         return LwlmState(Progress(hyper), emission, lwlm.saved_from(last, earlier.ends[chain]))
 

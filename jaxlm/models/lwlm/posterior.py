@@ -1,20 +1,41 @@
 """An LWLM's kept samples, with its training text and each chain's last latent words."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from jaxlm.files.flat import Arrays, flatten, unflatten
+from jaxlm.machine import thread_pool
+from jaxlm.models.lwlm.views import Classes
 from jaxlm.models.predictor import Predictor
 from jaxlm_reference import lwlm
 from jaxlm_reference.records import END, START, Array, Lines, all_within, checked_array, require
-from jaxlm_reference.snapshot import checked_tables
+from jaxlm_reference.snapshot import StoredSnapshot, checked_tables, restored
 
 
 class StoredChain(NamedTuple):
     state: lwlm.Assignment  # what its last state has beyond its last sample
     samples: list[lwlm.StoredSample]
+
+
+class _WholeSample(NamedTuple):
+    transitions: StoredSnapshot
+    emissions: StoredSnapshot
+
+
+class _WholeChain(NamedTuple):
+    """A chain as formats 1 and 2 hold it, with each sample as two whole snapshots."""
+
+    state: lwlm.Assignment
+    samples: list[_WholeSample]
+
+    def packed(self, order: int, words: int) -> StoredChain:
+        samples = (
+            (restored(own, order, words), restored(emitted, 2, words)) for own, emitted in self.samples
+        )
+        return StoredChain(self.state, [lwlm.stored_sample(*sample) for sample in samples])
 
 
 class SamplePredictor(Predictor):
@@ -23,20 +44,20 @@ class SamplePredictor(Predictor):
     blank, is_slow = lwlm.BLANK, True
 
     def __init__(self, sample: lwlm.Sample, beam: int) -> None:
-        self.sample, self.beam = sample, beam
+        self.sample, self.beam = sample, float(beam)
 
     def probabilities(self, lines: Lines) -> Array:
-        return self.sample.read(self.blank, lines, self.beam)[1]
+        return lwlm.read_lines(self.sample.reader, self.blank, lines, self.beam)[1]
 
-    def distribution(self, state: lwlm.Belief) -> Array:
-        return self.sample.distribution(state)
+    def distribution(self, state: Array) -> Array:
+        return lwlm.next_words(self.sample.reader, state)
 
-    def read(self, state: lwlm.Belief, words: Sequence[int]) -> tuple[lwlm.Belief, float]:
+    def read(self, state: Array, words: Sequence[int]) -> tuple[Array, float]:
         line = Lines(np.array(words, np.int32), np.array([0, len(words)]))
-        state, probabilities = self.sample.read(state, line, self.beam)
+        state, probabilities = lwlm.read_lines(self.sample.reader, state, line, self.beam)
         return state, probabilities.item(-1)
 
-    def draw(self, state: lwlm.Belief, rng: Array) -> int:
+    def draw(self, state: Array, rng: Array) -> int:
         return self.sample.draw(state, rng)
 
 
@@ -49,7 +70,11 @@ class LwlmPosterior:
             checked_array("the text", text.words, np.int32, None),
             checked_array("the text", text.bounds, np.int64, None),
         )
-        self.samples = [[lwlm.Sample(each, order, words) for each in chain.samples] for chain in chains]
+        with thread_pool() as pool:
+            unpacking = [
+                [pool.submit(lwlm.Sample, each, order, words) for each in kept] for _, kept in chains
+            ]
+            self.samples = [[each.result() for each in kept] for kept in unpacking]
         self.ends = [
             lwlm.Assignment(
                 checked_array("the latent words", end.latent, np.int32, len(text.words)),
@@ -59,15 +84,27 @@ class LwlmPosterior:
             for (end, _), kept in zip(chains, self.samples, strict=True)
         ]
 
+    @cached_property
+    def classes(self) -> Classes:
+        """Of every sample."""
+        return Classes([sample for kept in self.samples for sample in kept])
+
+    @cached_property
+    def last_classes(self) -> Classes:
+        """Of each chain's last sample."""
+        return Classes([kept[-1] for kept in self.samples])
+
     def arrays(self, path: str) -> Arrays:
-        stored = ([sample.stored() for sample in kept] for kept in self.samples)
+        stored = ([sample.stored for sample in kept] for kept in self.samples)
         return flatten({"text": self.text}, path) | flatten(list(map(StoredChain, self.ends, stored)), path)
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, order: int, words: int, path: str) -> Self:
-        return cls(
-            unflatten(Lines, arrays, f"{path}/text"), unflatten(list[StoredChain], arrays, path), order, words
-        )
+        if f"{path}/0/samples/0/transitions/grams" in arrays:
+            chains = [each.packed(order, words) for each in unflatten(list[_WholeChain], arrays, path)]
+        else:
+            chains = unflatten(list[StoredChain], arrays, path)
+        return cls(unflatten(Lines, arrays, f"{path}/text"), chains, order, words)
 
     def checked_text(self) -> Lines:
         """Loading skips this pass over the text and its latent words, which prediction never reads."""

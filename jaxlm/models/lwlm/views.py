@@ -1,28 +1,35 @@
-"""Latent words in a form to read: decoded sentences, and the table of emissions."""
+"""Latent words in a form to read: words that stand for each other, decoded sentences, and emissions.
 
-from collections import Counter, defaultdict
+A latent word is a class, whose name is an accident of one chain. What it emits is not. So a distribution over
+the classes of any number of samples is read as the words that a token drawn from them would be.
+"""
+
 from collections.abc import Sequence
-from itertools import pairwise
-from typing import NamedTuple
+from itertools import islice, pairwise
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from jaxlm.files.html import Rows
 from jaxlm.machine import thread_pool
 from jaxlm.models.scores import spelt
 from jaxlm.text.encoding import Text
-from jaxlm.text.vocabulary import shown
 from jaxlm_reference import lwlm
-from jaxlm_reference.records import Array
+from jaxlm_reference.records import END, UNKNOWN, Array, Lines, divided
 
-_GROUPS, _GROUP_SIZE = 100, 12
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+Ranked = list[tuple[str, float]]  # words and their probabilities, most probable first
+
+_WORDS_AT_ONCE = 500
+_GROUPED_WORDS = 2000  # the commonest, among which groups are sought
 
 
 class DecodedWord(NamedTuple):
-    """An observed word, and its latent words with their posterior probabilities."""
+    """An observed word, and the posterior of its latent word."""
 
     word: str
-    latent: list[tuple[str, float]]  # most probable first
+    latent: Ranked
 
 
 class Pair(NamedTuple):
@@ -34,57 +41,112 @@ class Pair(NamedTuple):
     tokens: int  # of the training text that are this pair
 
 
-def _most_drawn(draws: Array, words: Sequence[str], top: int) -> list[tuple[str, float]]:
-    return [(words[word], times / len(draws)) for word, times in Counter(draws.tolist()).most_common(top)]
+def _sparse(values: Array, rows: Array, columns: Array, shape: tuple[int, int]) -> "csr_array":
+    from scipy.sparse import csr_array
+
+    return csr_array((values, (rows.astype(np.int32), columns.astype(np.int32))), shape)
 
 
-def decoded(
-    sample: lwlm.Sample, text: Text, top: int, burn_in: int, samples: int, seed: int
-) -> list[list[DecodedWord]]:
-    decoder, tokens = (
-        lwlm.decoder_of(sample),
-        spelt(text),
-    )
+def _ranked(matrix: "csr_array", words: Sequence[str], top: int) -> list[Ranked]:
+    """The largest entries of each row. Of equal ones, the word that was seen first."""
+    rows = []
+    for start, stop in pairwise(matrix.indptr.tolist()):
+        ids, chances = matrix.indices[start:stop], matrix.data[start:stop]
+        if len(ids) > top:
+            contenders = chances >= np.partition(chances, -top)[-top]
+            ids, chances = ids[contenders], chances[contenders]
+        best = np.lexsort((ids, -chances))[:top]
+        rows.append([(words[n], p) for n, p in zip(ids[best].tolist(), chances[best].tolist(), strict=True)])
+    return rows
 
-    def one_line(bounds: tuple[int, int]) -> list[DecodedWord]:
-        start, stop = bounds
-        draws = lwlm.decode(decoder, text.lines.words[start:stop], burn_in, samples, seed)[1:-1]
-        pairs = zip(tokens[start + 1 : stop - 1], draws, strict=True)
-        return [DecodedWord(token, _most_drawn(row, text.vocabulary.words, top)) for token, row in pairs]
+
+class Classes:
+    """The latent words of some samples, one sample after another, and their tokens in the training text."""
+
+    def __init__(self, samples: Sequence[lwlm.Sample]) -> None:
+        self.samples, each = samples, [sample.emitters for sample in samples]
+        self.words = words = len(each[0].base)
+        classes = np.concatenate([own.latent + np.int64(n * words) for n, own in enumerate(each)])
+        observed, tokens = (
+            np.concatenate(part) for part in zip(*((e.observed, e.tokens) for e in each), strict=True)
+        )
+        shape = len(samples) * words, words
+        self.sizes = np.bincount(classes, tokens, shape[0])
+        self.frequency = np.bincount(observed, tokens, shape[1])
+        self.word_given_class = _sparse(tokens / self.sizes[classes], classes, observed, shape)
+        self.class_given_word = _sparse(tokens / self.frequency[observed], observed, classes, shape[::-1])
+
+    def similar(self, ids: Array, words: Sequence[str], top: int) -> list[Ranked]:
+        """For each word w, the other words w' by the mean over samples of Σ_h p(h | w) · p(w' | h)."""
+        chances = self.class_given_word[ids] @ self.word_given_class
+        chances.data[chances.indices == np.repeat(ids, np.diff(chances.indptr))] = 0.0
+        chances.eliminate_zeros()
+        return _ranked(chances, words, top)
+
+    def groups(self, words: Sequence[str], count: int, size: int) -> list[tuple[str, Ranked]]:
+        """The common words that others most often stand for, with those others. No group comes twice."""
+        commonest = np.argsort(-self.frequency, kind="stable")[:_GROUPED_WORDS]
+        commonest = commonest[(commonest > UNKNOWN) & (self.frequency[commonest] > 0)]
+        heads = zip(commonest.tolist(), self.similar(commonest, words, size), strict=True)
+        # The logarithm prefers the commonest member of a group, without listing only function words.
+        scored = sorted(
+            heads, key=lambda head: -sum(p for _, p in head[1][1:]) * np.log(self.frequency[head[0]])
+        )
+        groups, listed = [], set[str]()
+        for word, others in scored:
+            members = {words[word], *(other for other, _ in others[:3])}
+            if others and not members & listed:
+                groups.append((words[word], others))
+                listed |= members.union(other for other, _ in others)
+        return groups[:count]
+
+    def posterior(self, lines: Lines, beam: int) -> "csr_array":
+        """(tokens, classes): the posterior of each token's latent word, with all samples alike."""
+        each = [lwlm.marginals(sample.reader, lines, float(beam)) for sample in self.samples]
+        classes = np.concatenate([own["latent"] + n * self.words for n, own in enumerate(each)])
+        rows = np.concatenate(each)
+        return _sparse(
+            rows["chance"] / len(each), rows["position"], classes, (len(lines.words), len(self.sizes))
+        )
+
+    def as_words(self, posterior: "csr_array", observed: Array) -> "csr_array":
+        """(tokens, words). A class that is empty, or too unlikely to list, stands for the word itself."""
+        rest = 1 - posterior @ (self.sizes > 0).astype(float)
+        own = np.flatnonzero(rest > 1e-9)  # and not just rounding
+        shape = len(observed), self.words
+        return posterior @ self.word_given_class + _sparse(rest[own], own, observed[own], shape)
+
+
+def decoded(classes: Classes, text: Text, top: int, beam: int, pooled: bool) -> list[list[DecodedWord]]:
+    """For each line. Unless `pooled`, there is one sample, and its classes keep their names."""
+
+    def rank(lines: Lines) -> list[Ranked]:
+        inside = np.flatnonzero(lines.words > END)
+        posterior = classes.posterior(lines, beam)[inside]
+        return _ranked(
+            classes.as_words(posterior, lines.words[inside]) if pooled else posterior,
+            text.vocabulary.words,
+            top,
+        )
 
     with thread_pool() as pool:
-        lines = dict(
-            zip(text.line_numbers.tolist(), pool.map(one_line, pairwise(text.lines.bounds)), strict=True)
-        )
-    return [lines.get(number, []) for number in range(1, text.line_count + 1)]
+        blocks = pool.map(rank, divided(text.lines, len(text.lines.words) // _WORDS_AT_ONCE + 1))
+        ranked = [row for block in blocks for row in block]
+    words = map(DecodedWord, spelt(text)[text.lines.words > END], ranked)
+    lengths = dict(zip(text.line_numbers.tolist(), (np.diff(text.lines.bounds) - 2).tolist(), strict=True))
+    return [list(islice(words, lengths.get(number, 0))) for number in range(1, text.line_count + 1)]
 
 
-def pairs(sample: lwlm.Sample, words: Sequence[str], top: int | None, word: int | None) -> list[Pair]:
+def pairs(
+    sample: lwlm.Sample, words: Sequence[str], top: int | None, word: int | None, identical: bool
+) -> list[Pair]:
     emitters = sample.emitters
     latent, observed = emitters.latent, emitters.observed
     probability = emitters.own + emitters.backoff[latent] * emitters.base[observed]
-    rows = np.flatnonzero((latent != observed) & (word is None or (latent == word) | (observed == word)))
+    wanted = (identical | (latent != observed)) & (word is None or (latent == word) | (observed == word))
+    rows = np.flatnonzero(wanted)
     rows = rows[np.argsort(-probability[rows], kind="stable")][:top]
     return [
         Pair(words[latent[n]], words[observed[n]], float(probability[n]), int(emitters.tokens[n]))
         for n in rows
-    ]
-
-
-def word_groups(table: list[Pair]) -> Rows:
-    """The latent words that most often stand for other words."""
-    groups = defaultdict(list)
-    for pair in table:
-        groups[pair.latent].append(pair)
-    # Counting each pair at most a few times favours real groups over one frequent word under another name.
-    largest = sorted(groups.values(), key=lambda pairs: -sum(min(pair.tokens, 20) for pair in pairs))[
-        :_GROUPS
-    ]
-    heading: Rows = [("latent word", "words it emits, with p(observed | latent)")]
-    return heading + [
-        (
-            shown(pairs[0].latent),
-            ", ".join(f"{shown(p.observed)} ({p.probability:.3f})" for p in pairs[:_GROUP_SIZE]),
-        )
-        for pairs in largest
     ]

@@ -10,16 +10,17 @@ import numpy as np
 
 from jaxlm_reference import seating as seats
 from jaxlm_reference.hpylm.sweep import seat
-from jaxlm_reference.lwlm.decoding import decode, decoder_of
-from jaxlm_reference.lwlm.filtering import BLANK, Belief
+from jaxlm_reference.lwlm.clustering import clustered
+from jaxlm_reference.lwlm.decoding import marginals
+from jaxlm_reference.lwlm.filtering import BLANK, next_words, read_lines
 from jaxlm_reference.lwlm.move import EVERY_WORD, resample_from
-from jaxlm_reference.lwlm.sample import Sample, StoredSample
+from jaxlm_reference.lwlm.ngrams import ngram_probabilities, with_repeated_ngrams
+from jaxlm_reference.lwlm.sample import Sample, StoredSample, stored_sample
 from jaxlm_reference.lwlm.scratch import scratch_for
 from jaxlm_reference.lwlm.state import SeatedText, State, compacted, latent_words, with_room_to_move
 from jaxlm_reference.records import END, START, Array, Histogram, Hyperparameters, Lines, Statistics, lines_of
 from jaxlm_reference.seating import empty_seating
 from jaxlm_reference.snapshot.samples import snapshot_of_seating
-from jaxlm_reference.snapshot.storage import stored
 from jaxlm_reference.summary import statistics_of
 from jaxlm_reference.support.index import ROOT, grams_as_integers, grams_as_records, index_of, only_root, used
 from jaxlm_reference.support.invariants import check_index
@@ -30,13 +31,17 @@ from jaxlm_reference.support.visit_plan import tally
 __all__ = [
     "BLANK",
     "EVERY_WORD",
-    "Belief",
     "Sample",
     "State",
     "StoredSample",
-    "decode",
-    "decoder_of",
+    "clustered",
     "latent_words",
+    "marginals",
+    "next_words",
+    "ngram_probabilities",
+    "read_lines",
+    "stored_sample",
+    "with_repeated_ngrams",
 ]
 
 SLICE_FLOOR = 1 / 8  # at most 17 candidates on average
@@ -73,41 +78,44 @@ def start(
     emission_base: Array,
     rng: Array,
     saved: Saved | None = None,
+    first_latent: Array | None = None,
+    order: int | None = None,
 ) -> State:
-    """The `saved` state. Tokens beyond it, or all without it, start as their own latent words.
+    """The `saved` state. Tokens beyond it, or all without it, start from `first_latent`, by default h = w.
 
-    `transition` has a group for each depth, and `emission` one. `emission_base` is 0 for the boundaries.
+    `transition` has a group for each depth, of which a lower `order` leaves some idle. `emission` has one
+    group, and `emission_base` is 0 for the boundaries.
     """
     no_grams, no_tables = grams_as_integers(only_root()), np.zeros((0, 3), np.int32)
     saved = saved or Saved(Assignment(np.zeros(0, np.int32), no_tables, no_tables), no_grams, no_grams)
     observed, words, known = text.words, len(emission_base), len(saved.assignment.latent)
-    latent = np.concatenate([saved.assignment.latent, observed[known:]])
+    first_latent = observed if first_latent is None else first_latent
+    latent = np.concatenate([saved.assignment.latent, first_latent[known:]])
 
     def seated(
-        grams: Array, dish: Array, tables: Array, hyper: Hyperparameters, base: Array, owner: str
+        grams: Array, order: int, dish: Array, tables: Array, hyper: Hyperparameters, base: Array, owner: str
     ) -> SeatedText:
-        order = len(hyper.discount)
         groups = depths(levels_of(grams, order))
         seating = empty_seating(index_of(grams), order, groups, hyper, base, rng, len(dish))
         restore_tables(seating, tally(dish[:known], len(grams)), tables)
         seat(seating, tally(dish[known:], len(grams)))
         return with_room_to_move(seating, dish, owner)
 
-    lines, order = Lines(latent, text.bounds), len(transition.discount)
+    lines, order = Lines(latent, text.bounds), order or len(transition.discount)
     grams, new_ids, ngram = index_lines(grams_as_records(saved.transition_grams), words, lines, order)
     ngram[observed == START] = ROOT
     tables, base = (
         renumbered(saved.assignment.transition_tables, new_ids),
         (np.arange(words) != START) / (words - 1),
     )
-    transitions = seated(grams, ngram, tables, transition, base, "prefix")
+    transitions = seated(grams, order, ngram, tables, transition, base, "prefix")
 
     emitted, pair = observed > END, np.zeros_like(ngram)
     lines = lines_of(np.column_stack([latent, observed])[emitted].ravel(), np.full(emitted.sum(), 2))
     grams, new_ids, nodes = index_lines(grams_as_records(saved.emission_grams), words, lines, 2)
     pair[emitted] = nodes[1::2]
     tables = renumbered(saved.assignment.emission_tables, new_ids)
-    emissions = seated(grams, pair, tables, _below_flat_root(emission), emission_base, "suffix")
+    emissions = seated(grams, 2, pair, tables, _below_flat_root(emission), emission_base, "suffix")
     return State(observed, np.bincount(observed, minlength=words), transitions, emissions)
 
 
@@ -143,8 +151,8 @@ def set_hyperparameters(state: State, transition: Hyperparameters, emission: Hyp
 
 def freeze(state: State) -> StoredSample:
     """The present state, as a sample to predict from."""
-    return StoredSample(
-        *(stored(snapshot_of_seating(each.seating)) for each in (state.transitions, state.emissions))
+    return stored_sample(
+        *(snapshot_of_seating(each.seating) for each in (state.transitions, state.emissions))
     )
 
 

@@ -66,6 +66,14 @@ def store(counts: Counts, sample: int, records: Array) -> None:
     _store(counts, sample, records["customers"], records["tables"])
 
 
+def counts_of(customers: Array, tables: Array) -> Counts:
+    """Those of a single sample."""
+    customers, tables = np.ascontiguousarray(customers), np.ascontiguousarray(tables)
+    counts = blank_counts(rows_for(customers), 1)
+    _store(counts, 0, customers, tables)
+    return counts
+
+
 @inline
 def read(counts: Counts, row: int, sample: int) -> tuple[float, float]:
     """(customers, tables)"""

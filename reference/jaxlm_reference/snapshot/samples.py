@@ -8,7 +8,7 @@ import numpy as np
 from jaxlm_reference.records import Array
 from jaxlm_reference.restaurant import discounted, weights, weights_of_each
 from jaxlm_reference.seating import Seating, walk_terms
-from jaxlm_reference.snapshot.counts import Counts, blank_counts, gather, read, rows_for, store
+from jaxlm_reference.snapshot.counts import Counts, counts_of, gather, read
 from jaxlm_reference.support.index import NONE, ROOT, Trie, find, find_longest, index_of, unigram, used
 from jaxlm_reference.support.jit import inline, kernel
 from jaxlm_reference.support.level_order import depths, trie_of
@@ -52,15 +52,9 @@ def groups_of(trie: Trie, group: Array) -> Array:
 def snapshot_of_seating(seating: Seating) -> Snapshot:
     """One sample: a seating in level order, with a group for each depth."""
     trie = trie_of(index_of(used(seating.lookup).copy()), seating.order)
-
-    def kept(records: Array) -> Counts:
-        counts = blank_counts(rows_for(records["customers"]), 1)
-        store(counts, 0, records)
-        return counts
-
     dishes, restaurants = (
-        kept(seating.dishes[: trie.levels[-1]]),
-        kept(seating.restaurants[: trie.levels[-2]]),
+        counts_of(records["customers"], records["tables"])
+        for records in (seating.dishes[: trie.levels[-1]], seating.restaurants[: trie.levels[-2]])
     )
     discount, strength = seating.discount[:, None].copy(), seating.strength[:, None].copy()
     return snapshot_of(trie, dishes, restaurants, BY_DEPTH, discount, strength, np.append(seating.base, 0.0))

@@ -1,0 +1,57 @@
+"""The back-off model that stands in for a latent model. `jaxlm_reference.lwlm.ngrams` has the method."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from jaxlm.limits import MAX_TOKENS, require_integer, require_memory
+from jaxlm.machine import thread_pool
+from jaxlm.text.encoding import with_boundaries
+from jaxlm_reference import hpylm, lwlm
+from jaxlm_reference.records import Array, Lines
+from jaxlm_reference.snapshot import BackoffModel, interpolated, whole_part
+
+# Chosen on validation text, for a file and a time that stay modest.
+_WORDS_FOR_A_TOKEN, _MOST_WORDS, _MOST_SAMPLES, _BEAM = 25, 24_000_000, 6, 50.0
+_PIECES = 16  # of the vocabulary, for threads to share
+
+
+def _generated(samples: Sequence[lwlm.Sample], text: Lines, words: int, seed: int) -> Array:
+    """About so many words in whole sentences, if those are as long as the text's."""
+    lengths = np.diff(text.bounds)
+    count = -(-words * len(lengths) // ((len(text.words) - len(lengths)) * len(samples)))
+
+    def draw(number: int) -> Array:
+        rng = hpylm.new_rng(seed, number)
+        return with_boundaries(*samples[number].draw_sentences(rng, count, 4 * int(lengths.max()))).words
+
+    with thread_pool() as pool:
+        return np.concatenate(list(pool.map(draw, range(len(samples)))))
+
+
+def latent_backoff_model(
+    plain: BackoffModel,
+    plain_weight: float,
+    samples: Sequence[lwlm.Sample],
+    text: Lines,
+    words: int | None,
+    seed: int,
+) -> BackoffModel:
+    """It lists the plain model's n-grams, and those that repeat in so many generated `words`."""
+    words = min(_WORDS_FOR_A_TOKEN * len(text.words), _MOST_WORDS) if words is None else words
+    require_integer("`words`", words, 1, MAX_TOKENS // 2)
+    require_integer("`seed`", seed, 0)
+    require_memory(80 * words, f"generating {words:,} words")
+    samples = samples[:_MOST_SAMPLES]
+    trie = lwlm.with_repeated_ngrams(plain.trie, _generated(samples, text, words, seed))
+    nodes, vocabulary = int(trie.levels[-1]), np.arange(len(samples[0].emitters.base))
+    mean, own = np.zeros(nodes), np.zeros(nodes)
+    with thread_pool() as pool:
+        for sample in samples:
+            fill = partial(lwlm.ngram_probabilities, sample.reader, trie, beam=_BEAM, out=own)
+            list(pool.map(fill, (vocabulary[piece::_PIECES].copy() for piece in range(_PIECES))))
+            mean += own / len(samples)
+    # The latent part lists every n-gram of the two, so `interpolated` works out the back-off weights.
+    latent = BackoffModel(trie, np.ones(nodes, np.bool_), mean, np.ones(trie.levels[-2]))
+    return interpolated([whole_part(plain), whole_part(latent)], (plain_weight, 1 - plain_weight))
