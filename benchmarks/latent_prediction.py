@@ -10,10 +10,12 @@ from pathlib import Path
 import numpy as np
 
 import jaxlm
+from jaxlm.models.lwlm import DECODING_BEAM
+from jaxlm.models.lwlm.views import Classes
 from timing import Rows, command, seconds, shown
 
 LONG_RUN = ("--chains", 12, "--seed", 1)
-_WIDE_BEAM = 10**6
+_WIDE_BEAM = 10**7
 
 
 def _train(name: str, corpus: Path, model: Path, *options: object) -> Rows:
@@ -45,28 +47,23 @@ def agreement(train: Path, *paths: Path) -> Rows:
 
 
 def decoding(test: Path, path: Path) -> Rows:
-    """The distance is that of each word's whole distribution, pooled and in the first two chains."""
+    """By total variation from a very wide beam, on every tenth line."""
     model, lines = jaxlm.load(path), [line.split() for line in test.read_text(encoding="utf-8").splitlines()]
-    rate = sum(map(len, lines)) / command("decode", path, test).seconds
-    rows = [("japanese: decoding the test set", f"{rate:,.0f} words/s")]
-    for chain, name in ((None, "pooled"), (0, "chain 0"), (1, "chain 1")):
-        distances = []
-        for line in lines[::10]:
-            usual, wide = (
-                model.decode(line, top=len(model.words), chain=chain, **beam)
-                for beam in ({}, {"beam": _WIDE_BEAM})
-            )
-            for one, other in zip(usual, wide, strict=True):
-                difference = Counter(dict(one.latent))
-                difference.subtract(dict(other.latent))
-                distances.append(sum(map(abs, difference.values())) / 2)
-        rows.append(
-            (
-                f"japanese, {name}: words within 0.05 of a wide beam",
-                f"{np.mean(np.array(distances) <= 0.05):.1%}",
-            )
-        )
-    return rows
+    rate, beams = sum(map(len, lines)) / command("decode", path, test).seconds, (DECODING_BEAM, _WIDE_BEAM)
+    classes, listed, whole = Classes(model.samples[1::2]), [], []
+    for line in lines[::10]:
+        for one, other in zip(*(model.decode(line, top=10, beam=beam) for beam in beams), strict=True):
+            difference = Counter(dict(one.latent))
+            difference.subtract(dict(other.latent))
+            listed.append(sum(map(abs, difference.values())) / 2)
+        usual, wide = (classes.posterior(model.encode([line]).lines, beam)[1:-1] for beam in beams)
+        whole.extend(abs((usual - wide) @ classes.word_given_class).sum(axis=1) / 2)
+    listed_share, whole_share = (np.mean(np.array(each) <= 0.05) for each in (listed, whole))
+    return [
+        ("japanese: decoding the test set", f"{rate:,.0f} words/s"),
+        ("japanese: words within 0.05, by their top ten", f"{listed_share:.1%}"),
+        ("japanese: words within 0.05, by their whole distribution", f"{whole_share:.1%}"),
+    ]
 
 
 def export(test: Path, model: Path, arpa: Path) -> Rows:

@@ -129,23 +129,21 @@ def shares(tokens):
 @pytest.mark.parametrize("order", [1, 2, 3, 4])
 def test_decoding_sums_to_the_exact_posterior(order):
     model, sentence, pooled = tiny(order), list("axbab"), 0
-    itself = np.eye(len(model.words))[list(map(model.vocabulary.id_of, sentence))]
     for chain, sample in enumerate(model.samples):
         exact = exact_marginals(model, sample, sentence)
         found = [each.latent for each in model.decode(sentence, chain=chain, beam=10**15)]
         np.testing.assert_allclose(as_rows(model, found), exact, atol=1e-12)
-        emitted = exact @ shares(tokens_of_pairs(model, chain))
-        pooled += (emitted + itself * (1 - emitted.sum(axis=1, keepdims=True))) / len(model.samples)
+        pooled += exact @ shares(tokens_of_pairs(model, chain)) / len(model.samples)
     found = [each.latent for each in model.decode(sentence, beam=10**15)]
     np.testing.assert_allclose(as_rows(model, found), pooled, atol=1e-9)
 
 
-@pytest.mark.parametrize("beam", [1, 4, 30])
-def test_a_narrow_beam_still_decodes_to_a_distribution(latent, beam):
-    for each in latent.decode(["on", "gnu", "the", "the", "cat", "sees", "."], top=99, beam=beam):
-        chances = [chance for _, chance in each.latent]
-        assert min(chances) > 0
-        assert sum(chances) == pytest.approx(1)
+def test_a_narrow_beam_keeps_the_latent_word_that_the_next_word_needs():
+    """Only "hong" ever precedes "kong". After "to" it is one of many, and far too unlikely to keep."""
+    text = [["to", f"w{n}", "."] for n in range(40)] * 5 + [["to", "hong", "kong", "."]] * 5
+    model = jaxlm.LWLM(2, alpha=1e-4).fit(text, sweeps=1, burn_in=0, chains=2)
+    narrow, wide = (model.decode(["to", "gnu", "kong", "."], chain=1, beam=beam)[1] for beam in (10, 10**12))
+    assert narrow.latent[0] == ("hong", pytest.approx(dict(wide.latent)["hong"], abs=0.3))
 
 
 def test_a_long_line_of_unseen_words_outgrows_the_first_scratch():

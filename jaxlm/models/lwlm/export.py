@@ -13,7 +13,7 @@ from jaxlm_reference.records import Array, Lines
 from jaxlm_reference.snapshot import BackoffModel, interpolated, whole_part
 
 # Chosen on validation text, for a file and a time that stay modest.
-_WORDS_FOR_A_TOKEN, _MOST_WORDS, _MOST_SAMPLES, _BEAM = 25, 24_000_000, 6, 50.0
+_WORDS_FOR_A_TOKEN, _MOST_WORDS, _MOST_SAMPLES, _BEAM = 40, 36_000_000, 6, 50.0
 _PIECES = 16  # of the vocabulary, for threads to share
 
 

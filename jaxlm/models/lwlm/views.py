@@ -102,31 +102,21 @@ class Classes:
 
     def posterior(self, lines: Lines, beam: int) -> "csr_array":
         """(tokens, classes): the posterior of each token's latent word, with all samples alike."""
-        each = [lwlm.marginals(sample.reader, lines, float(beam)) for sample in self.samples]
+        each = [lwlm.marginals(sample.decoder, lines, float(beam)) for sample in self.samples]
         classes = np.concatenate([own["latent"] + n * self.words for n, own in enumerate(each)])
         rows = np.concatenate(each)
         return _sparse(
             rows["chance"] / len(each), rows["position"], classes, (len(lines.words), len(self.sizes))
         )
 
-    def as_words(self, posterior: "csr_array", observed: Array) -> "csr_array":
-        """(tokens, words). A class that is empty, or too unlikely to list, stands for the word itself."""
-        rest = 1 - posterior @ (self.sizes > 0).astype(float)
-        own = np.flatnonzero(rest > 1e-9)  # and not just rounding
-        shape = len(observed), self.words
-        return posterior @ self.word_given_class + _sparse(rest[own], own, observed[own], shape)
-
 
 def decoded(classes: Classes, text: Text, top: int, beam: int, pooled: bool) -> list[list[DecodedWord]]:
     """For each line. Unless `pooled`, there is one sample, and its classes keep their names."""
 
     def rank(lines: Lines) -> list[Ranked]:
-        inside = np.flatnonzero(lines.words > END)
-        posterior = classes.posterior(lines, beam)[inside]
+        posterior = classes.posterior(lines, beam)[np.flatnonzero(lines.words > END)]
         return _ranked(
-            classes.as_words(posterior, lines.words[inside]) if pooled else posterior,
-            text.vocabulary.words,
-            top,
+            posterior @ classes.word_given_class if pooled else posterior, text.vocabulary.words, top
         )
 
     with thread_pool() as pool:

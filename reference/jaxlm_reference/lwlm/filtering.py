@@ -46,7 +46,9 @@ HIT = record(
     term=np.float64,  # what the restaurant's own tables add to `transition`
     transition=np.float64,  # p(k | the entry's context)
     deeper=np.float64,  # what the restaurants of the entry's descendants add to p(k)
+    promise=np.float64,  # in the root: k's histories are pruned as if they were so many times as probable
 )
+PROMISE = record(latent=Id, promise=np.float64)  # for a reader who knows the next word: see `decoding.py`
 _SCAN_OVER_SEARCH = 6  # so many dishes are passed over in the time of one look-up
 
 
@@ -64,6 +66,7 @@ class Scratch(NamedTuple):
     following: Array  # (capacity,) ENTRY
     restaurants: Array  # (capacity,) _RESTAURANT
     hits: Array  # (capacity,) HIT
+    promises: Array  # PROMISE, for the word being read
     hit_of: Array  # (words,) int32: a latent word's hit in the root, if that hit's `latent` agrees
 
 
@@ -106,9 +109,10 @@ def read_word(reader: Reader, word: int, beam: float, scratch: Scratch, size: in
     for hit in hits[:candidates]:
         probability += hit.emission * (hit.deeper + scratch.restaurants[0].reach * hit.transition)
     least = probability / beam
-    if leak * base >= least:
-        with_leaks = _add_leaking(reader, least / base, scratch, size, count)
-        count = _find_hits(reader.model, scratch, size, count, with_leaks)
+    with_more = _add_leaking(reader, least / base, scratch, size, count) if leak * base >= least else count
+    with_more = _add_promising(reader, scratch, with_more)
+    if with_more > count:
+        count = _find_hits(reader.model, scratch, size, count, with_more)
     for hit in hits[:count]:
         hit.emission += emitters.backoff[hit.latent] * base
     return probability, _condition(reader.model, probability, least, scratch, count), count
@@ -146,7 +150,8 @@ def _add_candidate(reader: Reader, latent: int, own: float, scratch: Scratch, co
     """A hit in the root, where `model.root` holds the base measure's term too."""
     term = reader.model.root[latent, 0]
     _new_hit(scratch.hits, count, unigram(latent), latent, 0, NONE, term)
-    scratch.hits[count].transition, scratch.hits[count].emission, scratch.hit_of[latent] = term, own, count
+    hit = scratch.hits[count]
+    hit.transition, hit.emission, hit.promise, scratch.hit_of[latent] = term, own, 1.0, count
     return count + 1
 
 
@@ -177,6 +182,15 @@ def _add_leaking(reader: Reader, least: float, scratch: Scratch, size: int, coun
                     and _hit_in_root(scratch, latent, 0, count) < 0
                 ):
                     count = _add_candidate(reader, latent, 0.0, scratch, count)
+    return count
+
+
+@inline
+def _add_promising(reader: Reader, scratch: Scratch, count: int) -> int:
+    for each in scratch.promises:
+        if _hit_in_root(scratch, each.latent, 0, count) == NONE:
+            count = _add_candidate(reader, each.latent, 0.0, scratch, count)
+        scratch.hits[scratch.hit_of[each.latent]].promise += each.promise
     return count
 
 
@@ -233,7 +247,8 @@ def _condition(model: Snapshot, probability: float, least: float, scratch: Scrat
     following, size = scratch.following, _begin(scratch.following)
     for number, hit in enumerate(scratch.hits[:count]):
         joint, parent = joint_of(scratch, number), 0
-        kept = joint >= least and hit.dish < len(model.restaurants.row)
+        promise = scratch.hits[scratch.hit_of[hit.latent]].promise
+        kept = joint * promise >= least and hit.dish < len(model.restaurants.row)
         if hit.parent != NONE:
             parent = scratch.hits[hit.parent].following
             kept &= following[parent].context == scratch.hits[hit.parent].dish  # or rounding could orphan it
@@ -280,6 +295,12 @@ def begin_with_word(emitters: Emitters, word: int, beam: float, belief: Array) -
 
 
 @inline
+def rearranged(scratch: Scratch, belief: Array, following: Array, promises: Array) -> Scratch:
+    """`_replace`, which compiled code lacks."""
+    return Scratch(belief, following, scratch.restaurants, scratch.hits, promises, scratch.hit_of)
+
+
+@inline
 def copy_entries(source: Array, start: int, stop: int, target: Array, at: int) -> None:
     """`target[at:] = source[start:stop]`, which compiled code could do only by allocating."""
     if at + stop - start > len(target):
@@ -309,7 +330,9 @@ def with_scratch(reader: Reader, capacity: int, work: Callable[[Scratch], Result
             np.empty(capacity, kind) for kind in (ENTRY, ENTRY, _RESTAURANT, HIT)
         )
         try:
-            return work(Scratch(belief, following, restaurants, hits, np.zeros(words, np.int32)))
+            return work(
+                Scratch(belief, following, restaurants, hits, np.empty(0, PROMISE), np.zeros(words, np.int32))
+            )
         except OutOfRoom:
             require(capacity <= nodes, "a restaurant lists a dish twice")
             capacity *= 8

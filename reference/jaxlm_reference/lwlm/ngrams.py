@@ -17,6 +17,7 @@ from jaxlm_reference.lwlm.filtering import (
     begin_sentence,
     begin_with_word,
     read_word,
+    rearranged,
     with_scratch,
 )
 from jaxlm_reference.records import START, Array
@@ -95,9 +96,7 @@ def _walk(
             if word == START:
                 out[node], size = 0.0, begin_sentence(reader.model, beliefs[depth + 1])
             else:
-                here = Scratch(
-                    beliefs[depth], beliefs[depth + 1], scratch.restaurants, scratch.hits, scratch.hit_of
-                )
+                here = rearranged(scratch, beliefs[depth], beliefs[depth + 1], scratch.promises)
                 out[node], size, _ = read_word(reader, word, beam if goes_on else 1.0, here, path[depth, 2])
             if goes_on and depth == 0 and word != START:
                 size = begin_with_word(reader.emitters, word, beam, beliefs[1])

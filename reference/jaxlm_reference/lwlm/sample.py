@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxlm_reference.lwlm.decoding import Decoder, decoder_of
 from jaxlm_reference.lwlm.emitters import Emitters, emitters_of
 from jaxlm_reference.lwlm.filtering import Reader, reader_of
 from jaxlm_reference.lwlm.packing import PackedSnapshot, packed, unpacked
@@ -40,6 +41,10 @@ class Sample:
     @cached_property
     def reader(self) -> Reader:
         return reader_of(self.transitions, self.emitters)
+
+    @cached_property
+    def decoder(self) -> Decoder:
+        return decoder_of(self.reader)
 
     @cached_property
     def totals(self) -> tuple[RunningTotals, RunningTotals]:
