@@ -4,6 +4,7 @@ A latent word is a class, whose name is an accident of one chain. What it emits 
 the classes of any number of samples is read as the words that a token drawn from them would be.
 """
 
+import math
 from collections.abc import Sequence
 from itertools import islice, pairwise
 from typing import TYPE_CHECKING, NamedTuple
@@ -88,12 +89,15 @@ class Classes:
         commonest = np.argsort(-self.frequency, kind="stable")[:_GROUPED_WORDS]
         commonest = commonest[(commonest > UNKNOWN) & (self.frequency[commonest] > 0)]
         heads = zip(commonest.tolist(), self.similar(commonest, words, size), strict=True)
-        # The logarithm prefers the commonest member of a group, without listing only function words.
-        scored = sorted(
-            heads, key=lambda head: -sum(p for _, p in head[1][1:]) * np.log(self.frequency[head[0]])
-        )
+        frequency = dict(zip(words, self.frequency.tolist(), strict=True))
+
+        def strength(word: int, others: Ranked) -> float:
+            """Each pair counts by the less probable of its two ways. The root favours several pairs."""
+            own = self.frequency[word]
+            return math.log(own) * sum(math.sqrt(p * min(1, own / frequency[other])) for other, p in others)
+
         groups, listed = [], set[str]()
-        for word, others in scored:
+        for word, others in sorted(heads, key=lambda head: -strength(*head)):
             members = {words[word], *(other for other, _ in others[:3])}
             if others and not members & listed:
                 groups.append((words[word], others))
