@@ -56,7 +56,7 @@ def decoding(test: Path, path: Path) -> Rows:
             difference = Counter(dict(one.latent))
             difference.subtract(dict(other.latent))
             listed.append(sum(map(abs, difference.values())) / 2)
-        usual, wide = (classes.posterior(model.encode([line]).lines, beam)[1:-1] for beam in beams)
+        usual, wide = (classes.posterior(model.encode([line]).lines, float(beam))[1:-1] for beam in beams)
         whole.extend(abs((usual - wide) @ classes.word_given_class).sum(axis=1) / 2)
     listed_share, whole_share = (np.mean(np.array(each) <= 0.05) for each in (listed, whole))
     return [

@@ -219,7 +219,7 @@ class Model(ABC):
     def export(self, path: FilePath, *, prune: float = 0.0, words: int | None = None, seed: int = 0) -> None:
         """Write an ARPA file, without the n-grams that add less than `prune` nats a token.
 
-        A latent model is first approximated by an HPYLM of so many `words` that it generates from `seed`.
+        A latent model also lists the n-grams that repeat in so many `words` that it generates from `seed`.
         """
         require_expressible(self.vocabulary)
         if not 0 <= prune < math.inf:

@@ -51,6 +51,11 @@ class LwlmSettings(Settings):
             raise InputError(f"`alpha` must be a positive number, not {self.alpha!r}")
 
 
+def _checked_beam(name: str, beam: int) -> float:
+    require_integer(name, beam, 1)
+    return float(min(beam, 2**62))
+
+
 class LWLM(LanguageModel):
     """The latent words language model: latent words follow an HPYLM, and emit the observed ones.
 
@@ -177,8 +182,8 @@ class LWLM(LanguageModel):
         return float(self._trace["accepted"].sum() / max(self._trace["proposed"].sum(), 1))
 
     def _parts(self) -> tuple[Predictor, Predictor]:
-        require_integer("beam", self.beam, 1)
-        each = [SamplePredictor(sample, self.beam) for sample in self.samples]
+        beam = _checked_beam("beam", self.beam)
+        each = [SamplePredictor(sample, beam) for sample in self.samples]
         return self._plain, Mixed(each, [1 / len(each)] * len(each))
 
     @property
@@ -218,9 +223,9 @@ class LWLM(LanguageModel):
         short each history with less than 1 / `beam` of the probability.
         """
         require_integer("`top`", top, 1)
-        require_integer("`beam`", beam, 1)
+        width = _checked_beam("`beam`", beam)
         classes = self._latent.last_classes if chain is None else views.Classes([self._last(chain)])
-        return views.decoded(classes, self._as_text(sentences), top, beam, pooled=chain is None)
+        return views.decoded(classes, self._as_text(sentences), top, width, pooled=chain is None)
 
     def similar(self, word: str, top: int = 10) -> Ranked:
         """The other words that stand for this one, most probable first.

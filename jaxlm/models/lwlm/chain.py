@@ -70,7 +70,7 @@ class LwlmChain(Chain[LwlmProblem, LwlmState]):
             self._use_hyperparameters()
         self.latent, self._info = lwlm.step(self.latent, self.problem.floor)
         transitions, self._emissions = lwlm.statistics(self.latent)
-        if held is None or self.sweep + 1 == warm_up.sweeps:
+        if held is None or self.sweep + 1 == warm_up.sweeps:  # a very short warm-up ends hot or cold
             (self.emission,) = self.problem.emission_sampler.step_chains(
                 [self.emission], [self._emissions], self.sweep, 0
             )

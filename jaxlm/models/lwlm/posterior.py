@@ -43,8 +43,8 @@ class SamplePredictor(Predictor):
 
     blank, is_slow = lwlm.BLANK, True
 
-    def __init__(self, sample: lwlm.Sample, beam: int) -> None:
-        self.sample, self.beam = sample, float(beam)
+    def __init__(self, sample: lwlm.Sample, beam: float) -> None:
+        self.sample, self.beam = sample, beam
 
     def probabilities(self, lines: Lines) -> Array:
         return lwlm.read_lines(self.sample.reader, self.blank, lines, self.beam)[1]

@@ -68,13 +68,11 @@ class Classes:
         self.samples, each = samples, [sample.emitters for sample in samples]
         self.words = words = len(each[0].base)
         classes = np.concatenate([own.latent + np.int64(n * words) for n, own in enumerate(each)])
-        observed, tokens = (
-            np.concatenate(part) for part in zip(*((e.observed, e.tokens) for e in each), strict=True)
-        )
+        observed = np.concatenate([own.observed for own in each])
+        tokens = np.concatenate([own.tokens for own in each])
         shape = len(samples) * words, words
-        self.sizes = np.bincount(classes, tokens, shape[0])
-        self.frequency = np.bincount(observed, tokens, shape[1])
-        self.word_given_class = _sparse(tokens / self.sizes[classes], classes, observed, shape)
+        sizes, self.frequency = np.bincount(classes, tokens, shape[0]), np.bincount(observed, tokens, words)
+        self.word_given_class = _sparse(tokens / sizes[classes], classes, observed, shape)
         self.class_given_word = _sparse(tokens / self.frequency[observed], observed, classes, shape[::-1])
 
     def similar(self, ids: Array, words: Sequence[str], top: int) -> list[Ranked]:
@@ -104,17 +102,15 @@ class Classes:
                 listed |= members.union(other for other, _ in others)
         return groups[:count]
 
-    def posterior(self, lines: Lines, beam: int) -> "csr_array":
+    def posterior(self, lines: Lines, beam: float) -> "csr_array":
         """(tokens, classes): the posterior of each token's latent word, with all samples alike."""
-        each = [lwlm.marginals(sample.decoder, lines, float(beam)) for sample in self.samples]
+        each = [lwlm.marginals(sample.decoder, lines, beam) for sample in self.samples]
         classes = np.concatenate([own["latent"] + n * self.words for n, own in enumerate(each)])
-        rows = np.concatenate(each)
-        return _sparse(
-            rows["chance"] / len(each), rows["position"], classes, (len(lines.words), len(self.sizes))
-        )
+        rows, shape = np.concatenate(each), (len(lines.words), len(each) * self.words)
+        return _sparse(rows["chance"] / len(each), rows["position"], classes, shape)
 
 
-def decoded(classes: Classes, text: Text, top: int, beam: int, pooled: bool) -> list[list[DecodedWord]]:
+def decoded(classes: Classes, text: Text, top: int, beam: float, pooled: bool) -> list[list[DecodedWord]]:
     """For each line. Unless `pooled`, there is one sample, and its classes keep their names."""
 
     def rank(lines: Lines) -> list[Ranked]:
