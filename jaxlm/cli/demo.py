@@ -10,7 +10,7 @@ from jaxlm.models.lwlm import LWLM
 from jaxlm.models.npylm import NPYLM
 
 _CONTEXTS = ("an exception is", "the return", "<s> if the")
-_GROUPS, _SEGMENTED = 6, 3
+_GROUPS, _GROUP_SIZE, _SEGMENTED = 6, 8, 3
 
 
 def _sentences() -> list[list[str]]:
@@ -34,16 +34,8 @@ def _show_plain(model: HPYLM) -> None:
 
 
 def _show_groups(model: LWLM) -> None:
-    groups: dict[str, list[str]] = {}
-    for pair in model.table():
-        if pair.tokens >= 3:
-            groups.setdefault(pair.latent, []).append(pair.observed)
-    largest = sorted(groups.items(), key=lambda group: -len(group[1]))[:_GROUPS]
-    emit(
-        aligned(
-            [("latent word", "stands for"), *((latent, " ".join(words[:8])) for latent, words in largest)]
-        )
-    )
+    rows = [(word, " ".join(dict(others))) for word, others in model.word_groups(_GROUPS, _GROUP_SIZE)]
+    emit(aligned([("word", "words that stand for it"), *rows]))
 
 
 def _show_segmenter(training: list[list[str]], held_out: list[list[str]]) -> None:
