@@ -1,5 +1,6 @@
 """Arrays in shapes that are seldom compiled anew, and calls that take several chains at once."""
 
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -11,6 +12,7 @@ Record = TypeVar("Record", bound=tuple[Any, ...])
 
 _LEAST_CAPACITY, _COARSE_UP_TO = 32, 4096
 _FEW_GROUPS = 8
+_compiling = threading.Lock()
 
 
 def capacity_for(entries: int) -> int:
@@ -48,9 +50,19 @@ class ForChains:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.for_one, self._for_many = jax.jit(function), jax.jit(jax.vmap(function))
+        self._compiled = set[Any]()
 
     def __call__(self, chains: Sequence[tuple[Any, ...]]) -> list[Any]:
         """Each chain's result, in NumPy arrays."""
+        shapes = len(chains), *(getattr(leaf, "shape", ()) for leaf in jax.tree.leaves(chains[0]))
+        if shapes in self._compiled:
+            return self._call(chains)
+        with _compiling:  # one at a time, as each takes hundreds of megabytes
+            results = self._call(chains)
+        self._compiled.add(shapes)
+        return results
+
+    def _call(self, chains: Sequence[tuple[Any, ...]]) -> list[Any]:
         if len(chains) == 1:
             return [jax.tree.map(np.asarray, self.for_one(*chains[0]))]
         results = jax.device_get(self._for_many(*jax.tree.map(lambda *each: np.stack(each), *chains)))

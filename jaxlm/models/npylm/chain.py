@@ -40,7 +40,7 @@ class NpylmSettings(Settings):
 
 class NpylmProblem(NamedTuple):
     text: npylm.Text  # with its known cuts alone
-    scripts: Array  # of each letter
+    hints: npylm.Hints
     ids: int  # in the vocabulary
     longest: int
     letter_sampler: HyperSampler
@@ -71,7 +71,7 @@ class NpylmChain(Chain[NpylmProblem, NpylmState]):
             words = npylm.no_words(problem.ids, self.hyper.values, self.letters.values, problem.longest)
         else:
             words = npylm.words_from(state.seating, problem.ids)
-        self.segmented = npylm.start(words, problem.text, state.cuts, problem.scripts, self.rng)
+        self.segmented = npylm.start(words, problem.text, state.cuts, problem.hints, self.rng)
         if not self.sweep:
             self.letters = self._started(
                 problem.letter_sampler, self.letters, self.segmented.letters.statistics(), 2
@@ -140,7 +140,13 @@ def npylm_chains(
     scripts = np.unique(["", *(_script(vocabulary.words[each][0]) for each in ids)], return_inverse=True)[1]
     letter_sampler = Gibbs.under(None if callable(training.prior) else training.prior, depths, None)
     problem = NpylmProblem(
-        text, scripts, len(vocabulary), settings.longest, letter_sampler, sampler, schedule
+        text,
+        npylm.hints_of(text, scripts, settings.longest),
+        len(vocabulary),
+        settings.longest,
+        letter_sampler,
+        sampler,
+        schedule,
     )
 
     def first_state(number: int) -> NpylmState:

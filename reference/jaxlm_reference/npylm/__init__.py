@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlm_reference.franchise import Franchise, Spelling
-from jaxlm_reference.npylm.first_cuts import first_cuts
+from jaxlm_reference.npylm.first_cuts import Hints, first_cuts, hints_of
 from jaxlm_reference.npylm.lattice import CUT, JOINED, NEW_LINE
 from jaxlm_reference.npylm.move import resample_windows, scratch_for, seat_words
 from jaxlm_reference.npylm.sample import Sample, best_cuts, words_from
@@ -21,10 +21,12 @@ __all__ = [
     "CUT",
     "JOINED",
     "NEW_LINE",
+    "Hints",
     "Sample",
     "Text",
     "alphabet_of",
     "best_cuts",
+    "hints_of",
     "ids_of",
     "is_letter",
     "text_of",
@@ -52,11 +54,11 @@ def no_words(ids: int, words: Hyperparameters, letters: Hyperparameters, longest
     return Franchise(*words, Spelling(alphabet_of(ids), *letters, longest, seed=0))
 
 
-def start(words: Franchise, text: Text, seated: Array, scripts: Array, rng: Array) -> State:
+def start(words: Franchise, text: Text, seated: Array, hints: Hints, rng: Array) -> State:
     """`words` holds the beginning of the text, whose cuts are `seated`. The rest gets `first_cuts`."""
     words.seating.rng[:], done = rng, max(len(seated) - 1, 0)
     if done < len(text.letters):
-        new = first_cuts(text, scripts, words.base.longest, np.random.default_rng(rng))
+        new = first_cuts(text, hints, np.random.default_rng(rng))
         seated = np.append(seated[:done], new[done:])
     text = text._replace(cuts=seated.copy())
     while done < len(text.letters):

@@ -6,6 +6,8 @@ backwards, less what is usual for its length. The first words are those with the
 set chains apart.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from jaxlm_reference.npylm.lattice import CUT, JOINED, KNOWN_CUT, NEW_LINE
@@ -13,10 +15,9 @@ from jaxlm_reference.npylm.prediction import cut_best
 from jaxlm_reference.npylm.text import Text
 from jaxlm_reference.records import Array
 
-# These were chosen on development text, as were the square roots below.
+# These were chosen on development text, as were the square roots below and the noise.
 _LONGEST = 10
 _COST_OF_A_WORD = 4.5
-_NOISE = 1.0
 
 
 def _entropy(strings: Array, beside: Array) -> Array:
@@ -33,7 +34,7 @@ def _autonomy(text: Text, longest: int) -> Array:
     is_letter = padded > 0
     # Each edge of a line is a neighbour unlike any other.
     neighbours = np.where(is_letter, padded, padded.max() + np.cumsum(~is_letter))
-    out, strings = np.zeros((len(text.cuts), longest + 1), np.float32), np.zeros(len(padded), np.int64)
+    out, strings = np.zeros((len(text.cuts), longest + 1), np.float16), np.zeros(len(padded), np.int64)
     right = left = _entropy(strings, padded)
     inside = is_letter  # whether the string that begins at each position lies within a line
     for size in range(1, longest + 1):
@@ -49,13 +50,26 @@ def _autonomy(text: Text, longest: int) -> Array:
     return out
 
 
-def first_cuts(text: Text, scripts: Array, longest: int, rng: np.random.Generator) -> Array:
-    """There is also a cut wherever a letter's entry in `scripts` changes."""
-    cuts, script = text.cuts.copy(), scripts[text.letters]
-    guessed = 1 + np.flatnonzero((script[1:] != script[:-1]) & (cuts[1:-1] == JOINED))
-    worth = _autonomy(text, min(longest, _LONGEST))
-    worth += _NOISE * rng.standard_normal(worth.shape, np.float32) - _COST_OF_A_WORD
-    cuts[guessed] = KNOWN_CUT
+class Hints(NamedTuple):
+    """What a text's letters alone say of its words. All chains start from the same."""
+
+    autonomy: Array  # (letters + 1, sizes) float16
+    new_script: Array  # the positions with no known cut at which the script changes
+
+
+def hints_of(text: Text, scripts: Array, longest: int) -> Hints:
+    """`scripts` has each letter's."""
+    script = scripts[text.letters]
+    changes = 1 + np.flatnonzero((script[1:] != script[:-1]) & (text.cuts[1:-1] == JOINED))
+    return Hints(_autonomy(text, min(longest, _LONGEST)), changes)
+
+
+def first_cuts(text: Text, hints: Hints, rng: np.random.Generator) -> Array:
+    """There is also a cut wherever the script changes."""
+    cuts, worth = text.cuts.copy(), rng.standard_normal(hints.autonomy.shape, np.float32)
+    worth += hints.autonomy
+    worth -= _COST_OF_A_WORD
+    cuts[hints.new_script] = KNOWN_CUT
     cut_best(text._replace(cuts=cuts), worth, np.empty(len(cuts)), np.empty(len(cuts), np.int64))
-    cuts[guessed] = CUT
+    cuts[hints.new_script] = CUT
     return cuts
