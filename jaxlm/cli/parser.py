@@ -78,7 +78,7 @@ def _train(parser: argparse.ArgumentParser) -> None:
         run,
         "--samples",
         None,
-        "states kept from each chain (default 8 or more; 3 with --latent, 2 with --segment)",
+        "states kept from each chain (default 8 or more; 3 with --latent, 1 with --segment)",
     )
     _count(run, "--chains", None, "independent chains (default 1, or 4 with --latent or --segment)")
     _flag(

@@ -71,7 +71,7 @@ class NPYLM(LanguageModel):
         )
 
     def _usual_effort(self) -> Effort:
-        return Effort(chains=4, samples=2, sweeps=60, burn_in=30)
+        return Effort(chains=4, samples=1, sweeps=60, burn_in=30)
 
     def _prepare(self, lines: Lines, training: Training, further: bool) -> Run:
         text, earlier = npylm.text_of(lines)[0], list[StoredChain]()

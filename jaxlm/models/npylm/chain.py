@@ -79,7 +79,8 @@ class NpylmChain(Chain[NpylmProblem, NpylmState]):
 
     def _save(self, progress: Progress) -> NpylmState:
         words, _, text = self.segmented
-        seating = words.stored()[0]
+        just_kept = self.problem.schedule.kept_as(self.sweep) is not None
+        seating = self._samples[-1] if just_kept else words.stored()[0]
         return NpylmState(
             progress._replace(rng=seating.rng), self.letters, text.cuts.copy(), seating, self._samples
         )

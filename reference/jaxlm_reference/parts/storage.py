@@ -1,5 +1,6 @@
 """A nest's memory: making room, and its smallest form, which both frees what is unused and goes in a file."""
 
+import mmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +35,7 @@ from jaxlm_reference.support.shared_tables import renumbered, restore_tables, sh
 from jaxlm_reference.support.size_bins import NO_BIN
 
 MOST_LETTERS = 64  # of a spelt word, whose probability must not underflow
+_WORTH_MAPPING = 1 << 20  # bytes
 
 
 class Stored(NamedTuple):
@@ -257,7 +259,14 @@ def with_room_for(state: Seating, changes: int, words: int = 0) -> Seating:
 
 
 def _at_least(array: Array, length: int) -> Array:
-    return array if len(array) >= length else lengthened(array, length)
+    """A large one is mapped, so that the system gets back what a nest outgrows. The heap would not."""
+    if len(array) >= length:
+        return array
+    if (size := length * array.itemsize) < _WORTH_MAPPING:
+        return lengthened(array, length)
+    longer = np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), array.dtype)
+    longer[: len(array)] = array
+    return longer
 
 
 def seats_names(state: Seating) -> bool:
