@@ -112,16 +112,12 @@ class NpylmChain(Chain[NpylmProblem, NpylmState]):
 
 def _script(character: str) -> str:
     """The first word of a letter's name. ASCII is one script, as it often transcribes phonemes."""
-    if character.isascii() or unicodedata.category(character)[0] == "M":
-        return (
-            "LATIN"
-            if character.isascii()
-            else unicodedata.name(character, "").split(" ")[0].replace("COMBINING", "LATIN")
-        )
-    if not character.isalnum():
+    if character.isascii():
+        return "LATIN"
+    if unicodedata.category(character)[0] not in "LMN":
         return character
     script = unicodedata.name(character, "").replace("-", " ").split(" ")[0]
-    return "CJK" if script == "IDEOGRAPHIC" else script
+    return {"IDEOGRAPHIC": "CJK", "COMBINING": "LATIN"}.get(script, script)
 
 
 def npylm_chains(
