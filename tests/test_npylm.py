@@ -7,6 +7,7 @@ from collections import defaultdict
 from itertools import accumulate, pairwise, product
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 
@@ -25,6 +26,7 @@ from jaxlm.checks.segmenting import (
 from jaxlm.models.npylm.chain import NpylmSettings
 from jaxlm.models.npylm.segmenting import compared
 from jaxlm_reference import npylm
+from jaxlm_reference.npylm.move import resample_windows, scratch_for
 from jaxlm_reference.support.invariants import check
 from monte_carlo import assert_frequencies, assert_means
 
@@ -52,6 +54,28 @@ def test_a_sweep_keeps_the_exact_posterior(case):
     means = values @ posterior.chances
     assert_means(values[:, visited].T, means, (values - means[:, None]) ** 2 @ posterior.chances)
     check(state.words.seating)
+
+
+@numba.njit
+def count_words(state, text, scratch, counts):
+    for step in range(len(counts)):
+        resample_windows(state, text, np.array([[0, len(text.letters)]]), scratch)
+        counts[step] = np.count_nonzero(text.cuts) - 1
+    return counts
+
+
+def test_a_long_run_has_no_faint_bias():
+    """Removing the words first to last shows only here."""
+    case, values = Case(("aaaaa",), NpylmSettings(letter_order=1)), [(0.9, -0.5), (0.0, 1.0), (0.0, 0.1)]
+    exact, sampler = np.zeros(6), OurNPYLM(case, 0)
+    for state, chance in enumerate_segmentations(case, values)[0].items():
+        exact[len(state.lines[0])] += chance
+    sampler.chain.step()
+    words, letters, text = sampler.chain.segmented
+    words.set_hyperparameters(*zip(*values[:2], strict=True))
+    letters.set_hyperparameters(*values[2])
+    counts = count_words(words.reserve(1000, 1000), text, scratch_for(5, 16), np.empty(1_000_000, int))
+    assert_frequencies(counts, exact)
 
 
 @pytest.fixture(scope="module", params=[1, 2, 4])
