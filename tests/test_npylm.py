@@ -33,7 +33,12 @@ from monte_carlo import assert_frequencies, assert_means
 
 @pytest.mark.parametrize(
     "case",
-    [*CASES, Case(("aaaa",), NpylmSettings(letter_order=1)), Case(("abba", "b"), window=3)],
+    [
+        *CASES,
+        Case(("abab", "ab")),
+        Case(("aaaa",), NpylmSettings(letter_order=1)),
+        Case(("abba", "b"), window=3),
+    ],
     ids=lambda case: "|".join(case.lines),
 )
 def test_a_sweep_keeps_the_exact_posterior(case):

@@ -31,7 +31,7 @@ from monte_carlo import assert_means
 
 def assert_executor_changes_nothing(executor, sentences, plain, latent):
     assert_same_model(jaxlm.HPYLM().fit(sentences, sweeps=20, chains=2, executor=executor), plain)
-    assert_same_model(jaxlm.LWLM().fit(sentences, sweeps=60, chains=2, samples=2, executor=executor), latent)
+    assert_same_model(jaxlm.LWLM(3).fit(sentences, sweeps=60, chains=2, samples=2, executor=executor), latent)
 
 
 def test_one_thread(sentences, plain, latent):

@@ -29,8 +29,9 @@ class Case(NamedTuple):
     window: int = npylm.WINDOW
 
 
+# One line each: lines that agree on their words hold a chain in rare modes, which a short run would miss.
 CASES = (
-    Case(("abab", "ab")),  # a word comes twice in a sentence, and words share letters
+    Case(("abab",)),  # a word comes twice in a sentence, and words share letters
     Case(("aaaa a",), NpylmSettings(longest=2), window=2),  # a known cut, the longest word, and windows
 )
 
