@@ -10,8 +10,6 @@ takes its dish from the parent. So, which is one level of Teh's WordProbability,
 
 from typing import Any, TypeVar
 
-import numpy as np
-
 from jaxlm_reference.records import Array
 from jaxlm_reference.support.jit import inline
 from jaxlm_reference.support.rng import uniform
@@ -38,9 +36,11 @@ def weights(customers: float, tables: float, discount: float, strength: float) -
     return _weights(customers, tables, discount, 1.0 if customers == 0 else strength)
 
 
+@inline
 def weights_of_each(customers: Array, tables: Array, discount: Array, strength: Array) -> tuple[Array, Array]:
-    """`weights` for arrays of restaurants."""
-    return _weights(customers, tables, discount, np.where(customers == 0, 1.0, strength))
+    """`weights` for arrays of restaurants or of samples."""
+    empty = customers == 0
+    return _weights(customers, tables, discount, empty + (1.0 - empty) * strength)
 
 
 @inline

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlm_reference.records import Array, Lines, PathCounts
-from jaxlm_reference.restaurant import discounted, weights
+from jaxlm_reference.restaurant import discounted, weights_of_each
 from jaxlm_reference.snapshot.counts import gather
 from jaxlm_reference.snapshot.samples import (
     Snapshot,
@@ -19,30 +19,32 @@ from jaxlm_reference.snapshot.samples import (
     predict_and_advance,
     table_weight,
 )
-from jaxlm_reference.support.index import NONE, ROOT, find, prefetch_edge
-from jaxlm_reference.support.jit import Id, as_int64, inline, kernel, prefetch, record, with_first_argument
+from jaxlm_reference.support.index import EDGE, NONE, ROOT, find_each, unigram
+from jaxlm_reference.support.jit import Id, inline, kernel, prefetch, record, with_first_argument
+from jaxlm_reference.support.lanes import Lanes, lanes_for, load, store
 
-_BLOCK = 256  # words scored at a time, so that their work stays in cache
-_AHEAD = 12
+_BLOCK = 512  # words scored at a time, so that their work stays in cache
 
 
 @inline
-def _resolve(snapshot: Snapshot, words: Array, begins: Array, contexts: Array, dishes: Array) -> None:
-    """Find each word's restaurant and dish at every depth. Depth by depth, no look-up waits for another."""
-    lookup = snapshot.trie.lookup
+def _resolve(snapshot: Snapshot, words: Array, begins: Array, paths: Array, edges: Array) -> None:
+    """Find each word's restaurant and dish at every depth. Nothing here branches on what was found."""
+    lookup, contexts, dishes = snapshot.trie.lookup, paths[0], paths[1]
     for position, word in enumerate(words):
-        contexts[0, position], dishes[0, position] = ROOT, find(lookup, ROOT, word)
+        is_known = word < len(snapshot.root) - 1
+        contexts[0, position], dishes[0, position] = ROOT, unigram(word) if is_known else NONE
     for depth in range(1, order_of(snapshot)):
+        asked, before = 0, NONE
         for position, word in enumerate(words):
-            ahead = position + _AHEAD
-            if ahead < len(words):
-                prefetch_edge(lookup, dishes[depth - 1, ahead - 1], words[ahead])
-            context = NONE if position == 0 or begins[position] else dishes[depth - 1, position - 1]
-            known = context != NONE and dishes[depth - 1, position] != NONE
-            dish = find(lookup, context, word) if known else NONE
-            contexts[depth, position], dishes[depth, position] = context, dish
-            prefetch(snapshot.restaurants.row, context)
-            prefetch(snapshot.dishes.row, dish)
+            context, before = NONE if begins[position] else before, dishes[depth - 1, position]
+            contexts[depth, position], dishes[depth, position], edge = context, NONE, edges[Id(asked)]
+            edge.prefix, edge.word, edge.position = max(context, ROOT), word, position
+            asked += (context != NONE) & (before != NONE)
+        find_each(lookup, edges[:asked])
+        for edge in edges[:asked]:
+            dishes[depth, edge.position] = edge.node
+            prefetch(snapshot.restaurants.row, edge.prefix)
+            prefetch(snapshot.dishes.row, edge.node)
 
 
 _QUERY = record(position=Id, group=Id, context_row=Id, dish_row=Id)
@@ -52,62 +54,70 @@ class _Work(NamedTuple):
     """Room for one block of words."""
 
     paths: Array  # (2, order, words) int32: contexts, then dishes
+    edges: Array  # (words,) EDGE
     queries: Array  # (4, words) _QUERY: by whether the restaurant's and the dish's counts are wide
     listed: Array  # (4,) uint32: how many of each kind
     each: Array  # (words, samples): the probability so far
+    lanes: Lanes
 
 
 @inline
-def _list_queries(snapshot: Snapshot, depth: int, contexts: Array, dishes: Array, work: _Work) -> None:
+def _list_queries(snapshot: Snapshot, depth: int, words: int, work: _Work) -> None:
+    contexts, dishes, live = work.paths[0, depth], work.paths[1, depth], 0
+    for position in range(words):
+        work.edges[Id(live)].position = position
+        live += contexts[position] != NONE
     for kind in range(len(work.listed)):
         work.listed[kind] = 0
-    for position in range(len(contexts)):
-        context, dish = Id(max(contexts[position], ROOT)), Id(max(dishes[position], ROOT))
+    for edge in work.edges[:live]:
+        context, dish = Id(contexts[edge.position]), Id(max(dishes[edge.position], ROOT))
         context_row, dish_row = snapshot.restaurants.row[context], snapshot.dishes.row[dish]
-        kind = 2 * (context_row < 0) + (dish_row < 0)
+        kind = Id(2 * (context_row < 0) + (dish_row < 0))
         query = work.queries[kind, work.listed[kind]]
-        query.position, query.group = position, snapshot.group[context] if len(snapshot.group) else depth
+        query.position, query.group = edge.position, snapshot.group[context] if len(snapshot.group) else depth
         query.context_row, query.dish_row = max(context_row, ~context_row), max(dish_row, ~dish_row)
-        work.listed[kind] += contexts[position] != NONE
+        work.listed[kind] += 1
+        prefetch(snapshot.restaurants.narrow, max(context_row, 0) * 2 * work.each.shape[1])
+        prefetch(snapshot.dishes.narrow, max(dish_row, 0) * 2 * work.each.shape[1])
 
 
 @inline
 def _interpolate(snapshot: Snapshot, restaurants: Array, dishes: Array, kind: int, work: _Work) -> None:
     """Turn p(w | u') into p(w | u) in every sample. One kind at a time leaves no branch to mispredict."""
-    samples, listed = work.each.shape[1], as_int64(work.listed[kind])
-    for entry in range(listed):
-        query, ahead = work.queries[kind, entry], work.queries[kind, min(entry + 4, listed - 1)]
-        prefetch(restaurants, ahead.context_row * 2 * samples)
-        prefetch(dishes, ahead.dish_row * 2 * samples)
-        position, group, u, uw = query.position, query.group, query.context_row, query.dish_row
-        for sample in range(samples):
-            discount, strength = snapshot.discount[group, sample], snapshot.strength[group, sample]
-            scale, backoff = weights(restaurants[u, 0, sample], restaurants[u, 1, sample], discount, strength)
-            own = scale * discounted(dishes[uw, 0, sample], dishes[uw, 1, sample], discount)
-            work.each[position, sample] = own + backoff * work.each[position, sample]
+    samples, lanes = work.each.shape[1], work.lanes
+    for first in range(0, samples, len(lanes)):
+        for query in work.queries[kind, : work.listed[kind]]:
+            u, uw = 2 * samples * query.context_row + first, 2 * samples * query.dish_row + first
+            group, own = samples * query.group + first, samples * query.position + first
+            discount, strength = load(snapshot.discount, group, lanes), load(snapshot.strength, group, lanes)
+            customers, tables = load(restaurants, u, lanes), load(restaurants, u + samples, lanes)
+            scale, backoff = weights_of_each(customers, tables, discount, strength)
+            seated = discounted(load(dishes, uw, lanes), load(dishes, uw + samples, lanes), discount)
+            store(work.each, own, scale * seated + backoff * load(work.each, own, lanes))
 
 
 @kernel
 def _score(snapshot: Snapshot, words: Array, begins: Array, work: _Work, out: Array) -> None:
-    order, samples = order_of(snapshot), snapshot.root.shape[1]
+    order, samples, lanes = order_of(snapshot), snapshot.root.shape[1], work.lanes
     for start in range(0, len(words), _BLOCK):
         first, stop = max(start - order + 1, 0), min(start + _BLOCK, len(words))  # with the block's context
-        _resolve(snapshot, words[first:stop], begins[first:stop], work.paths[0], work.paths[1])
-        for position, word in enumerate(words[first:stop]):
-            for sample in range(samples):
-                work.each[position, sample] = snapshot.root[Id(word), sample]
+        _resolve(snapshot, words[first:stop], begins[first:stop], work.paths, work.edges)
+        for sample in range(0, samples, len(lanes)):
+            for position, word in enumerate(words[first:stop]):
+                in_root = load(snapshot.root, samples * word + sample, lanes)
+                store(work.each, samples * position + sample, in_root)
         for depth in range(1, order):
-            contexts, dishes = work.paths[0, depth, : stop - first], work.paths[1, depth, : stop - first]
-            _list_queries(snapshot, depth, contexts, dishes, work)
+            _list_queries(snapshot, depth, stop - first, work)
             _interpolate(snapshot, snapshot.restaurants.narrow, snapshot.dishes.narrow, 0, work)
             _interpolate(snapshot, snapshot.restaurants.narrow, snapshot.dishes.wide, 1, work)
             _interpolate(snapshot, snapshot.restaurants.wide, snapshot.dishes.narrow, 2, work)
             _interpolate(snapshot, snapshot.restaurants.wide, snapshot.dishes.wide, 3, work)
         for position in range(start, stop):
             total = 0.0
-            for sample in range(samples):
-                total += work.each[Id(position - first), sample]
-            out[position] = total / samples
+            for sample in range(0, samples, len(lanes)):
+                for lane in range(len(lanes)):
+                    total += work.each[Id(position - first), Id(sample + lane)]
+            out[Id(position)] = total / samples
 
 
 def _line_beginnings(lines: Lines) -> Array:
@@ -119,23 +129,29 @@ def _line_beginnings(lines: Lines) -> Array:
 def probabilities(snapshot: Snapshot, lines: Lines) -> Array:
     """The probability of every word given those before it on its line."""
     order, out = order_of(snapshot), np.empty(len(lines.words))
-    room = _BLOCK + order
-    paths, each = np.empty((2, order, room), np.int32), np.empty((room, snapshot.root.shape[1]))
-    work = _Work(paths, np.empty((4, room), _QUERY), np.empty(4, Id), each)
+    room, samples = min(_BLOCK, len(out)) + order, snapshot.root.shape[1]
+    work = _Work(
+        paths=np.empty((2, order, room), np.int32),
+        edges=np.empty(room, EDGE),
+        queries=np.empty((4, room), _QUERY),
+        listed=np.empty(4, Id),
+        each=np.empty((room, samples)),
+        lanes=lanes_for(samples),
+    )
     _score(snapshot, lines.words, _line_beginnings(lines), work, out)
     return out
 
 
 @kernel
-def _find_paths(snapshot: Snapshot, words: Array, begins: Array, paths: Array) -> None:
-    _resolve(snapshot, words, begins, paths[0], paths[1])
+def _find_paths(snapshot: Snapshot, words: Array, begins: Array, paths: Array, edges: Array) -> None:
+    _resolve(snapshot, words, begins, paths, edges)
 
 
 def path_counts(snapshot: Snapshot, lines: Lines) -> PathCounts:
     """The counts behind the last word of each line, for the JAX layer."""
     order, last = order_of(snapshot), lines.bounds[1:] - 1
     paths = np.empty((2, order, len(lines.words)), np.int32)
-    _find_paths(snapshot, lines.words, _line_beginnings(lines), paths)
+    _find_paths(snapshot, lines.words, _line_beginnings(lines), paths, np.empty(len(lines.words), EDGE))
     contexts, dishes = paths[:, :, last].transpose(0, 2, 1)
     group = np.broadcast_to(np.arange(order), contexts.shape)
     if len(snapshot.group):  # a context that the text lacks takes after its longest suffix that has one

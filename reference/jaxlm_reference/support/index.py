@@ -17,6 +17,7 @@ ROOT = 0  # the empty n-gram
 NONE = -1
 MAX_NODES = 2**30
 GRAM = record(prefix=Id, word=Id, suffix=Id)
+EDGE = record(prefix=Id, word=Id, node=np.int32, slot=Id, tag=Id, position=Id)  # the last is the caller's
 
 
 class Index(NamedTuple):
@@ -68,6 +69,25 @@ def find(index: Index, prefix: int, word: int) -> int:
             return node
         slot = slot + 1 if slot + 1 < len(index.slots) else 0
     return NONE
+
+
+@inline
+def find_each(index: Index, edges: Array) -> None:
+    """`find` for many EDGEs, in stages: so no look-up waits for the memory of another."""
+    for edge in edges:
+        edge.slot, edge.tag = _home(index, edge.prefix, edge.word)
+        prefetch(index.slots, edge.slot)
+    for edge in edges:
+        slot = edge.slot
+        while (index.slots[slot] != 0) & (index.slots[slot] ^ edge.tag > index.id_mask):
+            slot = Id(slot + 1 if slot + 1 < len(index.slots) else 0)
+        edge.node = index.slots[slot] & index.id_mask
+        prefetch(index.grams, edge.node)
+    for edge in edges:
+        gram = index.grams[Id(edge.node)]
+        if (edge.node != ROOT) & ((gram.word != edge.word) | (gram.prefix != edge.prefix)):  # but for the tag
+            edge.node = find(index, edge.prefix, edge.word)
+        edge.node -= edge.node == ROOT
 
 
 @inline
