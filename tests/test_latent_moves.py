@@ -8,7 +8,6 @@ import pytest
 
 from conftest import random_sentences
 from jaxlm.checks import latent_posterior
-from jaxlm.text.encoding import with_boundaries
 from jaxlm_reference import lwlm
 from jaxlm_reference.hpylm import new_rng
 from jaxlm_reference.lwlm import EVERY_WORD, SLICE_FLOOR, latent_words
@@ -18,6 +17,7 @@ from jaxlm_reference.records import END, Hyperparameters
 from jaxlm_reference.support.index import index_of, used
 from jaxlm_reference.support.invariants import check
 from jaxlm_reference.support.visit_plan import tally
+from jaxlm_reference.tokens import with_boundaries
 from monte_carlo import assert_frequencies, assert_means
 
 EMISSION, EMISSION_BASE = (0.3, 1.2), np.array([0, 0, 0.2, 0.5, 0.3])

@@ -16,13 +16,13 @@ from conftest import assert_same_model, python
 from jaxlm import InputError
 from jaxlm.files.container import FORMAT_VERSION, read_container, write_container
 from jaxlm.files.flat import flatten
-from jaxlm.text.encoding import with_boundaries
 from jaxlm_reference import lwlm
 from jaxlm_reference.hpylm import new_rng
 from jaxlm_reference.records import Hyperparameters
 from jaxlm_reference.snapshot import stored
 from jaxlm_reference.snapshot.samples import snapshot_of_seating
 from jaxlm_reference.support.invariants import check
+from jaxlm_reference.tokens import with_boundaries
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

@@ -15,7 +15,7 @@ import pytest
 import jaxlm
 from conftest import assert_same_model
 from jaxlm import InputError, limits
-from jaxlm_reference.tokens import Splitter
+from jaxlm_reference.tokens import Splitter, spellings_of
 
 CLEAN = "ガス が 出た\ncafé au lait\nガス と café\n"
 TOKENS = [line.split() for line in CLEAN.splitlines()]
@@ -293,12 +293,12 @@ def test_a_character_context_keeps_its_spaces():
 
 @pytest.mark.parametrize("seed", range(5))
 def test_the_compiled_splitter_is_pythons(seed):
-    rng, splitter, met = np.random.default_rng(seed), Splitter(), []
+    rng, splitter = np.random.default_rng(seed), Splitter(spellings_of(met := ["a", "語", "abcdefgh" * 3]))
     spaces = [chr(code) for code in range(0x110000) if chr(code).isspace() and chr(code) != "\n"]
     pieces = [*spaces, *["a", "b", "é", "語", "🙂", "\x7f", "abcdefg", "abcdefgh", "\u200d"] * 8]
     for size in (0, 1, 3, 300, 20):
         lines = ["".join(rng.choice(pieces, rng.integers(30)).tolist()) for _ in range(size)]
-        numbers, lengths, new = splitter.split(lines)
+        numbers, lengths, new = splitter.split("\n".join([*lines, ""]))
         met += new
         assert [met[number] for number in numbers] == " ".join(lines).split()
         assert lengths.tolist() == [len(line.split()) for line in lines] and len(set(met)) == len(met)

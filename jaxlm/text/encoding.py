@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from itertools import repeat
 from operator import iadd, itemgetter, mul
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from jaxlm.limits import MAX_TOKENS, require_memory
 from jaxlm.text.sources import Batch, Source, place
 from jaxlm.text.vocabulary import MARKERS, Vocabulary, visible
 from jaxlm_reference.records import END, SPACE, START, Array, Lines, lines_of
-from jaxlm_reference.tokens import Splitter
+from jaxlm_reference.tokens import Splitter, with_boundaries
 
 _MISSING, _INVISIBLE = -1, -2
 
@@ -45,7 +45,11 @@ class Numbering:
         self.vocabulary, self.new_words = vocabulary, list[str]()
         self._met: dict[str, int] = dict(vocabulary.ids) if many_new else {}
         self._quick = self._met if many_new else vocabulary.ids
-        self._splitter, self._split_ids = Splitter(), bytearray()
+
+    @cached_property
+    def _splitter(self) -> Splitter:
+        self._split_ids = bytearray(np.arange(len(self.vocabulary), dtype=np.int32).data)  # of its numbers
+        return Splitter(self.vocabulary.spellings)
 
     def _known_ids(self, tokens: list[Any]) -> Iterable[int]:
         if len(tokens) > 1:
@@ -79,26 +83,21 @@ class Numbering:
 
     def split(self, batch: Batch) -> tuple[Array, Callable[[], Array]]:
         """How many tokens each sentence has, and what gives their ids, or raises a refusal."""
-        if not batch.unsplit:
+        if not isinstance(batch.sentences, str):
             lengths = np.fromiter(map(len, batch.sentences), np.int64, len(batch.sentences))
             return lengths, partial(self.ids_of, reduce(iadd, batch.sentences, []))
         numbers, lengths, new = self._splitter.split(batch.sentences)
         return lengths, partial(self._ids_of_split, numbers, new)
 
     def _ids_of_split(self, numbers: Array, new: list[str]) -> Array:
+        if not new and len(self._split_ids) == 4 * len(self.vocabulary):
+            return numbers
         try:
             self._split_ids += self.ids_of(new).data
         except _Refusal as refusal:
             first = np.argmax(numbers == len(self._split_ids) // 4 + refusal.args[0])
             raise _Refusal(int(first), refusal.args[1]) from None
         return np.frombuffer(self._split_ids, np.int32).take(numbers)
-
-
-def with_boundaries(ids: Array, lengths: Array) -> Lines:
-    lines = lines_of(np.full(len(ids) + 2 * len(lengths), _MISSING, np.int32), lengths + 2)
-    lines.words[lines.bounds[:-1]], lines.words[lines.bounds[1:] - 1] = START, END
-    lines.words[lines.words == _MISSING] = ids
-    return lines
 
 
 def _without_padding(ids: Array, lengths: Array, ngrams: bool) -> tuple[Array, Array]:

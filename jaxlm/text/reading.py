@@ -53,24 +53,28 @@ def _blocks_of_lines(path: FilePath, encoding: str) -> Iterator[str]:
     for text in _decoded(path, _codec(encoding)):
         finished, newline, rest = newlines.decode(text).rpartition("\n")
         if newline:
-            yield "".join([*unfinished, finished])
+            yield "".join([*unfinished, finished, newline])
             unfinished.clear()
         unfinished.append(rest)
         if "\0" in rest:  # a binary file may have no line end to wait for
             break
     if last := "".join([*unfinished, newlines.decode("", final=True)]):
-        yield last.removesuffix("\n")
+        yield last.removesuffix("\n") + "\n"
 
 
-def read_lines(path: FilePath, encoding: str = "utf-8") -> Iterator[str]:
-    """Each line without its ending. A byte-order mark overrides `encoding`; `-` is standard input."""
-    done = 0
+def read_blocks(path: FilePath, encoding: str = "utf-8") -> Iterator[str]:
+    """Whole lines, with their newlines. A byte-order mark overrides `encoding`; `-` is standard input."""
+    done, previous = 0, ""
     for block in _blocks_of_lines(path, encoding):
+        done, previous = done + previous.count("\n"), block
         if "\0" in block:
             line = done + block.count("\n", 0, block.index("\0")) + 1
             where = f"{name_of(path)}, line {line}"
             raise InputError(f"{where} is not {encoding} text, or holds a NUL: name its `encoding`")
         # Joining files leaves byte-order marks behind, and a zero-width space parts words.
-        lines = block.replace("\ufeff", "").replace("\u200b", " ").split("\n")
-        done += len(lines)
-        yield from lines
+        yield block.replace("\ufeff", "").replace("\u200b", " ")
+
+
+def read_lines(path: FilePath, encoding: str = "utf-8") -> Iterator[str]:
+    """The same, line by line and without the newlines."""
+    return (line for block in read_blocks(path, encoding) for line in block.split("\n")[:-1])

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from jaxlm.errors import InputError
 from jaxlm.limits import MAX_TOKENS, require_integer
-from jaxlm.text.reading import FilePath, name_of, read_lines
+from jaxlm.text.reading import FilePath, name_of, read_blocks, read_lines
 from jaxlm.text.vocabulary import Vocabulary
 
 Sentences = FilePath | Iterable[os.PathLike[str]] | Iterable[Iterable[str]] | Mapping[Any, int]
@@ -29,10 +29,9 @@ class Layout(NamedTuple):
 
 
 class Batch(NamedTuple):
-    sentences: list[Any]  # token lists
+    sentences: list[Any] | str  # token lists, or else whole lines with white space between their words
     ids: list[str] | None = None
     counts: list[int] | None = None
-    unsplit: bool = False  # the sentences are a file's lines instead, with white space between their words
 
 
 class Source(NamedTuple):
@@ -125,27 +124,36 @@ def _with_count(line: str) -> tuple[str, str]:
     return words, count.strip()
 
 
+def _without_columns(
+    lines: list[str], layout: Layout, name: str, first: int
+) -> tuple[list[str], list[str] | None, list[int] | None]:
+    """The lines' words, their ids and their counts. `first` is the number of the first line."""
+    ids = counts = None
+    if layout.ids:
+        pairs = [(*line.split(None, 1), "", "") for line in lines]
+        ids, lines = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+    if layout.counts:
+        pairs = list(map(_with_count, lines))
+        lines = [line for line, _ in pairs]
+        counts = [
+            _count(int(count[:20]) if count.isdecimal() else count, place(name, number))
+            for number, (_, count) in enumerate(pairs, first)
+        ]
+    return lines, ids, counts
+
+
 def _file_batches(path: FilePath, vocabulary: Vocabulary, layout: Layout, evidence: int) -> Iterator[Batch]:
     suspects = _Suspects(vocabulary, layout)
-    for first, lines in _in_batches(read_lines(path, layout.encoding)):
-        ids = counts = None
-        if layout.ids:
-            pairs = [(*line.split(None, 1), "", "") for line in lines]
-            ids, lines = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-        if layout.counts:
-            pairs = list(map(_with_count, lines))
-            lines = [line for line, _ in pairs]
-            counts = [
-                _count(int(count[:20]) if count.isdecimal() else count, place(name_of(path), number))
-                for number, (_, count) in enumerate(pairs, first)
-            ]
-        suspects.watch(lines)
-        yield Batch(
-            list(map(vocabulary.split, lines)) if vocabulary.chars else lines,
-            ids,
-            counts,
-            not vocabulary.chars,
-        )
+    if not (layout.ids or layout.counts or vocabulary.chars):
+        for block in read_blocks(path, layout.encoding):
+            suspects.watch(line[0] for line in re.finditer(".+", block))
+            yield Batch(block)
+    else:
+        for first, lines in _in_batches(read_lines(path, layout.encoding)):
+            lines, ids, counts = _without_columns(lines, layout, name_of(path), first)
+            suspects.watch(lines)
+            split = list(map(vocabulary.split, lines)) if vocabulary.chars else "\n".join([*lines, ""])
+            yield Batch(split, ids, counts)
     suspects.refuse(name_of(path), evidence)
 
 

@@ -8,6 +8,7 @@ import reprlib
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,6 +17,7 @@ import xxhash
 from jaxlm.errors import InputError
 from jaxlm.limits import MAX_WORD_LENGTH
 from jaxlm_reference.records import END, START, UNKNOWN, Array
+from jaxlm_reference.tokens import Spellings, spellings_of
 
 MARKERS = ("<s>", "</s>", "<unk>")  # the words of START, END and UNKNOWN
 
@@ -69,6 +71,11 @@ class Vocabulary:
 
     def __len__(self) -> int:
         return len(self.words)
+
+    @cached_property
+    def spellings(self) -> Spellings:
+        """To look words up as bytes."""
+        return spellings_of(self.words)
 
     def digest(self) -> str:
         return xxhash.xxh3_128_hexdigest("\n".join(self.words).encode())

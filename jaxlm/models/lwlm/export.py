@@ -7,10 +7,10 @@ import numpy as np
 
 from jaxlm.limits import MAX_TOKENS, require_integer, require_memory
 from jaxlm.machine import thread_pool
-from jaxlm.text.encoding import with_boundaries
 from jaxlm_reference import hpylm, lwlm
 from jaxlm_reference.records import Array, Lines
 from jaxlm_reference.snapshot import BackoffModel, interpolated, whole_part
+from jaxlm_reference.tokens import with_boundaries
 
 # Chosen on validation text, for a file and a time that stay modest.
 _WORDS_FOR_A_TOKEN, _MOST_WORDS, _MOST_SAMPLES, _BEAM = 40, 36_000_000, 6, 50.0
