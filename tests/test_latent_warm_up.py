@@ -77,7 +77,7 @@ def test_a_chain_resumes_exactly_around_the_change_of_order():
     orders = []
     for _ in range(6):
         unbroken.step()
-        broken = pickle.loads(pickle.dumps(broken))
+        broken = broken.asleep(pickle.loads(pickle.dumps(broken.state())))
         broken.step()
         orders.append(unbroken.latent.transitions.seating.order)
     assert orders == [3, 3, 3, 5, 5, 5]

@@ -22,6 +22,7 @@ from conftest import assert_same_model, python
 from jaxlm.checks import ExactPosterior
 from jaxlm.maths.diagnostics import worst_of
 from jaxlm.maths.gibbs import Gibbs
+from jaxlm.models.hpylm.chain import HpylmProblem
 from jaxlm.training.checkpoint import Checkpoint
 from jaxlm.training.options import Effort, Schedule, Training
 from jaxlm_reference.records import Hyperparameters
@@ -40,10 +41,37 @@ def test_one_thread(sentences, plain, latent):
 
 
 def test_a_dask_cluster_with_a_round_trip_after_every_sweep(sentences, plain, latent, monkeypatch):
-    monkeypatch.setattr("jaxlm.training.running._REMOTE_SECONDS", 0)
+    monkeypatch.setattr("jaxlm.training.slices._REMOTE_SECONDS", 0)
     options = {"n_workers": 1, "threads_per_worker": 2, "dashboard_address": None, "host": "127.0.0.1"}
     with LocalCluster(**options) as cluster, Client(cluster) as client:
         assert_executor_changes_nothing(client.get_executor(), sentences, plain, latent)
+
+
+def test_dask_gets_the_corpus_once_and_stops_at_ctrl_c(sentences, monkeypatch):
+    def busy():
+        return client.run(lambda dask_worker: len(dask_worker.active_threads)).values()
+
+    def interrupt(*_, **__):
+        while not all(busy()):
+            time.sleep(0.05)
+        raise KeyboardInterrupt
+
+    sent = []
+    monkeypatch.setattr(HpylmProblem, "__reduce__", lambda self: sent.append(1) or (HpylmProblem, (*self,)))
+    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
+    with LocalCluster(**options) as cluster, Client(cluster) as client:
+        monkeypatch.setattr("jaxlm.training.slices._REMOTE_SECONDS", 0)
+        jaxlm.HPYLM().fit(sentences, sweeps=10, chains=4, executor=client.get_executor())
+        assert 1 <= len(sent) <= 4  # Dask pickles a task several times, and there were 40 slices
+
+        monkeypatch.setattr("jaxlm.training.slices._REMOTE_SECONDS", 3600)
+        monkeypatch.setattr("jaxlm.training.running.wait", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            jaxlm.HPYLM().fit(sentences, sweeps=10**7, samples=1, chains=4, executor=client.get_executor())
+        deadline = time.monotonic() + 60
+        while any(busy()):
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
 
 
 def test_a_script_needs_no_main_guard_and_keeps_its_settings(tmp_path):
@@ -71,7 +99,7 @@ def test_resuming_after_every_few_sweeps_gives_the_unbroken_model(
         if next(calls) % 5 == 0:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("jaxlm.training.running._LOCAL_SECONDS", 0)
+    monkeypatch.setattr("jaxlm.training.slices._LOCAL_SECONDS", 0)
     monkeypatch.setattr(Checkpoint, "due", interrupt_sometimes)
     model, stops = kind(2), 0
     while not hasattr(model, "vocabulary"):
@@ -92,8 +120,8 @@ def test_resuming_after_every_few_sweeps_gives_the_unbroken_model(
 
 OFTEN = """
 from jaxlm.cli.main import main
-from jaxlm.training import checkpoint, running
-checkpoint.SECONDS_BETWEEN = running._LOCAL_SECONDS = 0
+from jaxlm.training import checkpoint, slices
+checkpoint.SECONDS_BETWEEN = slices._LOCAL_SECONDS = 0
 raise SystemExit(main())
 """
 
@@ -146,7 +174,7 @@ def test_resuming_knows_a_prior_by_what_it_computes(tmp_path, monkeypatch, sente
         options = {"checkpoint": tmp_path / "checkpoint", "resume": True}
         return jaxlm.HPYLM(2).fit(sentences[:20], sweeps=2, prior=beta_prior(a), **options)
 
-    monkeypatch.setattr("jaxlm.training.running._LOCAL_SECONDS", 0)
+    monkeypatch.setattr("jaxlm.training.slices._LOCAL_SECONDS", 0)
     monkeypatch.setattr("jaxlm.training.checkpoint.SECONDS_BETWEEN", 0)
     assert_same_model(fit(2.0), fit(2.0))
     with pytest.raises(jaxlm.InputError, match="changed: prior"):

@@ -27,7 +27,8 @@ from jaxlm.text.reading import FilePath
 from jaxlm.text.sources import Sentences
 from jaxlm.text.vocabulary import MARKERS
 from jaxlm.training.options import Effort, Schedule, Training
-from jaxlm.training.running import Chains, run_chains
+from jaxlm.training.running import run_chains
+from jaxlm.training.slices import Chains
 from jaxlm_reference.records import Lines, checked_array, require
 
 Method = TypeVar("Method", bound=Callable[..., Any])

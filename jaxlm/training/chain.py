@@ -48,7 +48,7 @@ S = TypeVar("S", bound=ChainState)
 
 
 class Chain(ABC, Generic[P, S]):
-    """It sleeps as its state until its first step, wherever that runs: so it pickles and resumes exactly."""
+    """It sleeps as its state until its first step, wherever that runs: so it travels and resumes exactly."""
 
     stream: ClassVar[int]  # keeps the random numbers of different kinds of chain apart
 
@@ -57,9 +57,6 @@ class Chain(ABC, Generic[P, S]):
         self.hyper, self.sweep = state.progress.hyper, state.progress.sweep
         self.lock = threading.Lock()  # held while it moves
         self._asleep: S | None = state
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.problem, self.number, self.state())
 
     def trace(self) -> Arrays:
         if self._asleep is not None:

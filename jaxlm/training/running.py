@@ -1,8 +1,7 @@
 """Run chains side by side on an executor, a slice of time at a go. The slices do not affect the result."""
 
-import time
 import warnings
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import pairwise
@@ -14,35 +13,18 @@ from tqdm import tqdm
 from jaxlm.errors import CapWarning
 from jaxlm.machine import thread_pool
 from jaxlm.maths.diagnostics import worst_of
-from jaxlm.training.chain import Chain, step_together
 from jaxlm.training.checkpoint import Checkpoint
 from jaxlm.training.options import Schedule, Training
+from jaxlm.training.slices import Chains, Slices
 from jaxlm_reference.records import Hyperparameters
 
-# A chain on another process travels there and back for each slice, so those slices are long.
-_LOCAL_SECONDS, _REMOTE_SECONDS = 0.25, 60.0
-
 TARGET_RHAT, TARGET_ESS = 1.01, 400  # of a run until convergence
-
-Chains = list[Chain[Any, Any]]
-
-
-def _advance(batch: Chains, until: int, seconds: float, device: str) -> Chains:
-    deadline = time.monotonic() + seconds
-    with ExitStack() as held:
-        each = held.enter_context(thread_pool()).map if len(batch) > 1 else map
-        for chain in batch:
-            held.enter_context(chain.lock)
-        step_together(batch, device, each)
-        while batch[0].sweep < until and time.monotonic() < deadline:
-            step_together(batch, device, each)
-    return batch
 
 
 @dataclass
 class _Run:
     chains: Chains
-    executor: Executor
+    slices: Slices
     device: str
     checkpoint: Checkpoint | None
     bar: Any
@@ -54,8 +36,7 @@ class _Run:
 
     def advance(self, until: int) -> None:
         """Bring every chain to this sweep."""
-        chains, checkpoint, running = self.chains, self.checkpoint, dict[Future[Chains], range]()
-        seconds = _LOCAL_SECONDS if isinstance(self.executor, ThreadPoolExecutor) else _REMOTE_SECONDS
+        chains, checkpoint, running = self.chains, self.checkpoint, dict[Future[Any], range]()
         self.bar.total = until * len(chains)
         try:
             while running or any(chain.sweep < until for chain in chains):
@@ -64,11 +45,11 @@ class _Run:
                     checkpoint.save(chains)
                 for batch in self._batches() if not pausing or not running else ():
                     if chains[batch.start].sweep < until and batch not in running.values():
-                        own = chains[batch.start : batch.stop]
-                        running[self.executor.submit(_advance, own, until, seconds, self.device)] = batch
+                        running[self.slices.submit(chains[batch.start : batch.stop], until)] = batch
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     batch = running.pop(future)
-                    chains[batch.start : batch.stop] = future.result()
+                    own = slice(batch.start, batch.stop)
+                    chains[own] = self.slices.received(chains[own], future.result())
                 self.bar.update(sum(chain.sweep for chain in chains) - self.bar.n)
         finally:
             for future in running:
@@ -116,7 +97,8 @@ def run_chains(chains: Chains, training: Training, fingerprint: dict[str, Any]) 
         bar = tqdm(
             total=schedule.sweeps * len(chains), initial=done, unit="sweep", smoothing=0, disable=hidden
         )
-        run = _Run(chains, executor, training.device, checkpoint, owned.enter_context(bar))
+        slices = Slices(executor, training.device)
+        run = _Run(chains, slices, training.device, checkpoint, owned.enter_context(bar))
         try:
             if training.until_converged:
                 run.converge(schedule, training.most_sweeps)

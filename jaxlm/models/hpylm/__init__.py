@@ -18,7 +18,7 @@ from jaxlm.models.settings import Settings
 from jaxlm.models.trainable import Run
 from jaxlm.text.vocabulary import Vocabulary
 from jaxlm.training.options import Effort, Training
-from jaxlm.training.running import Chains
+from jaxlm.training.slices import Chains
 from jaxlm_reference import hpylm
 from jaxlm_reference.records import Array, Hyperparameters, Lines, PathCounts, lines_of
 from jaxlm_reference.snapshot import BackoffModel, Snapshot, backoff_model, customers_of, path_counts

@@ -30,7 +30,7 @@ from jaxlm.text.encoding import Text
 from jaxlm.text.sources import Sentences
 from jaxlm.text.vocabulary import shown
 from jaxlm.training.options import Effort, Training
-from jaxlm.training.running import Chains
+from jaxlm.training.slices import Chains
 from jaxlm_reference import hpylm, lwlm
 from jaxlm_reference.records import START, Lines, checked_array, joined, require
 from jaxlm_reference.snapshot import BackoffModel, backoff_model

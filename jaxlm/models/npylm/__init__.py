@@ -21,7 +21,7 @@ from jaxlm.models.trainable import Run
 from jaxlm.text.reading import read_lines
 from jaxlm.text.sources import Sentences, paths_in
 from jaxlm.training.options import Effort, Training
-from jaxlm.training.running import Chains
+from jaxlm.training.slices import Chains
 from jaxlm_reference import npylm
 from jaxlm_reference.records import Lines, require
 
