@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 
 from chains import hpylm_chain
-from jaxlm_reference.support.index import find
+from jaxlm_reference.support.index import find, index_of
 from timing import Rows, seconds
 
 
@@ -45,7 +45,7 @@ def _built(build: Any) -> tuple[Any, int]:
 
 
 def measure(data: Path) -> Rows:
-    index, rng = hpylm_chain(data / "ptb/train.txt", 5).problem.text.trie.lookup, np.random.default_rng(0)
+    index, rng = index_of(hpylm_chain(data / "ptb/train.txt", 5).problem.text.grams), np.random.default_rng(0)
     grams = index.grams[1:]
     keys = grams["prefix"].astype(np.int64) << 32 | grams["word"]
     mostly_absent = rng.choice(keys >> 32, 500_000) << 32 | rng.choice(grams["word"], 500_000)

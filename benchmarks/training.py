@@ -24,7 +24,7 @@ def sweep_rate(text: Path, order: int, settle: int = 30) -> float:
     chain = hpylm_chain(text, order)
     for _ in range(settle):
         chain.step()
-    return chain.problem.text.customers.sum() / seconds(
+    return chain.problem.text.repeated.customers.sum() / seconds(
         lambda: hpylm.step(chain.problem.text, chain.seating), 9
     )
 

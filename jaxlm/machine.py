@@ -2,13 +2,18 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _MEMBERSHIP, _HIERARCHY = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
@@ -73,3 +78,32 @@ def cores() -> int:
 def thread_pool() -> ThreadPoolExecutor:
     """The kernels release the GIL, so threads use every core and need no `__main__` guard."""
     return ThreadPoolExecutor(cores())
+
+
+@cache
+def _helpers(process: int) -> ThreadPoolExecutor:
+    """A forked process has none of its parent's threads."""
+    return thread_pool()
+
+
+def side_by_side(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """`map`, for jobs of a millisecond: this thread works too, and never waits for a helper to start."""
+    waiting, results = deque(enumerate(items)), dict[int, Result]()
+
+    def take_turns() -> None:
+        while True:
+            try:
+                number, item = waiting.popleft()
+            except IndexError:
+                return
+            results[number] = work(item)
+
+    helping = [_helpers(os.getpid()).submit(take_turns) for _ in range(min(cores(), len(waiting)) - 1)]
+    try:
+        take_turns()
+    finally:
+        waiting.clear()
+        for helper in helping:
+            if not helper.cancel():
+                helper.result()
+    return [results[number] for number in range(len(results))]

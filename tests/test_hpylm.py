@@ -14,16 +14,18 @@ import jaxlm
 from conftest import assert_same_model, grammar_sentences, random_sentences
 from jaxlm.checks import ExactPosterior
 from jaxlm.checks.exact import sentence_events
+from jaxlm.machine import side_by_side
 from jaxlm.maths.diagnostics import diagnose
+from jaxlm.maths.likelihood import log_likelihood
 from jaxlm_reference import hpylm
-from jaxlm_reference.hpylm import new_rng
+from jaxlm_reference.hpylm import blocks, new_rng
 from jaxlm_reference.hpylm.merge_split import merge_and_split
 from jaxlm_reference.hpylm.root import LARGEST_DISH
 from jaxlm_reference.records import Hyperparameters, lines_of
 from jaxlm_reference.seating import empty_seating, predict
 from jaxlm_reference.snapshot.samples import snapshot_of_seating
 from jaxlm_reference.snapshot.scoring import probability
-from jaxlm_reference.summary import sizes_by_depth, tables_in
+from jaxlm_reference.summary import log_base_mass, sizes_by_depth, statistics_of, tables_in
 from jaxlm_reference.support.index import find_all
 from jaxlm_reference.support.invariants import check, table_sizes
 from jaxlm_reference.support.shared_tables import restore_tables
@@ -73,11 +75,28 @@ def test_the_known_posterior(hyper):
     assert list(map(model.prob, WORDS, CONTEXTS)) == pytest.approx(draws[:, :7].mean(axis=0))
 
 
+def cut_into(monkeypatch, parts):
+    """As a large text is, and with its root's dishes swept and merged as if they were large too."""
+    monkeypatch.setattr(blocks, "_TOKENS_FOR_MORE_PARTS", [0] * (parts.bit_length() - 1))
+    monkeypatch.setattr(blocks, "LARGEST_DISH", 0)
+    monkeypatch.setattr(blocks, "LARGE_DISH", 1)
+
+
 @pytest.mark.parametrize(
-    ("discount", "strength"), [((0.3, 0.6, 0.8), (1.0, -0.5, 0.0)), ((0, 0, 0), (2, 1, 0.5))]
+    ("discount", "strength", "parts"),
+    [
+        ((0.3, 0.6, 0.8), (1.0, -0.5, 0.0), 1),
+        ((0, 0, 0), (2, 1, 0.5), 1),
+        ((0.3, 0.6, 0.8), (1.0, -0.5, 0.0), 2),
+        ((0.7, 0.2, 0.5), (-0.6, 2.0, 1.0), 4),
+        ((0, 0, 0), (2, 1, 0.5), 4),
+    ],
 )
-def test_a_sweep_samples_the_exact_seating_of_sentences(discount, strength):
-    """Several n-grams here occur once, so their visits go to their parents."""
+def test_a_sweep_samples_the_exact_seating_of_sentences(monkeypatch, discount, strength, parts):
+    """Several n-grams here occur once, and are left out. In parts, the blocks alone move the root."""
+    if parts > 1:
+        cut_into(monkeypatch, parts)
+        monkeypatch.setattr(hpylm, "redraw_root", lambda *_: None)
     text = [list("aaab"), list("aab"), list("ba")]
     model = jaxlm.HPYLM(3, discount=discount, strength=strength).fit(
         text, sweeps=8020, burn_in=20, samples=8000
@@ -90,6 +109,29 @@ def test_a_sweep_samples_the_exact_seating_of_sentences(discount, strength):
     expected = [exact.prob(model.vocabulary.context_ids(c), model.vocabulary.id_of(w)) for w, c in queries]
     assert_means(each_sample(model, *zip(*queries, strict=True)), expected)
     assert_frequencies(model.path_counts(["a"], [[]]).tables[:, 0, 0], exact.tables(0))
+    assert_frequencies(model.path_counts(["a"], [[]]).customers[:, 0, 0], exact.tables(1))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_repeated_ngrams_hold_the_whole_seating_on_any_number_of_cores(monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+    cut_into(monkeypatch, 2 ** (seed % 4))
+    order, lengths = int(rng.integers(1, 6)), rng.integers(1, 9, 1500)
+    lines = lines_of(np.minimum(rng.zipf(1.5, lengths.sum()), 60), lengths)
+    predicted, hyper = rng.random(lengths.sum()) < 0.8, Hyperparameters(*rng.random((2, order)))
+    text, _ = hpylm.index_text(lines, predicted, np.full(62, 1 / 61), order)
+    one, other = (hpylm.start(text, hyper, new_rng(seed)) for _ in range(2))
+    for _ in range(20):
+        hpylm.step(text, one, side_by_side)
+        hpylm.step(text, other, lambda move, work: map(move, work[::-1]))
+    np.testing.assert_array_equal(hpylm.tables_of(text, one), hpylm.tables_of(text, other))
+    whole, kept = hpylm.whole(text, one), text.repeated.old_ids
+    assert check(whole).sum() == predicted.sum()
+    np.testing.assert_array_equal(whole.restaurants[kept[: len(one.restaurants)]], one.restaurants)
+    for count in ("customers", "tables", "lone_tables"):
+        np.testing.assert_array_equal(whole.dishes[count][kept], one.dishes[count])
+    left_out, together = (log_likelihood(statistics_of(each), *hyper) for each in (one, whole))
+    assert left_out + log_base_mass(one) == pytest.approx(together + log_base_mass(whole))
 
 
 @pytest.mark.parametrize("seed", range(14))
@@ -268,7 +310,9 @@ def test_redrawn_tables_have_the_exact_sizes_beside_a_large_dish():
     seating, draws = hpylm.start(text, Hyperparameters([d], [2.0]), new_rng(0)), []
     for _ in range(8000):
         hpylm.step(text, seating)
-        draws.append((table_sizes(seating, 5), seating.restaurants[0].tables))
+        draws.append(
+            (table_sizes(seating, text.repeated.old_ids.tolist().index(5)), seating.restaurants[0].tables)
+        )
     exact = ExactPosterior(
         [((), 0)] * large + [((), 1)] * 4, 1, [0.25] * 2, Hyperparameters([d], [2.0])
     ).tables(0)
@@ -355,9 +399,10 @@ def test_merging_and_splitting_alone_sample_the_exact_seating(values):
     )
     lines = lines_of(np.array([(*context, word) for context, word in events]).ravel(), np.full(13, 2))
     text, _ = hpylm.index_text(lines, np.arange(26) % 2 == 1, np.full(6, 0.25), 2)
-    seating, tables, halved = hpylm.start(text, hyper, new_rng(0)), [], []
+    seating = hpylm.movable(hpylm.whole(text, hpylm.start(text, hyper, new_rng(0))), 13, new_rng(1))
+    tables, halved = [], []
     for _ in range(10_000):
-        merge_and_split(seating, np.arange(len(text.customers), dtype=np.uint32), 1)
+        merge_and_split(seating, np.arange(len(text.grams), dtype=np.uint32), 1)
         tables.append([row[2] for row in sizes_by_depth(seating)])
         halved += [sizes == [2, 2] for sizes in [tables_in(seating, [3])[4]] if len(sizes) == 2]
     for depth, drawn in enumerate(np.transpose(tables)):

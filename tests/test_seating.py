@@ -14,7 +14,9 @@ from jaxlm_reference import events, seating
 from jaxlm_reference.errors import BrokenInvariant
 from jaxlm_reference.hpylm import shared_tables
 from jaxlm_reference.records import Hyperparameters
+from jaxlm_reference.restaurant import pick_table
 from jaxlm_reference.support.invariants import check
+from jaxlm_reference.support.size_bins import BIN, DISH, find_table, put_tables, resize_table
 from monte_carlo import assert_frequencies
 
 
@@ -72,6 +74,25 @@ def test_any_adds_and_removes_keep_the_invariants(seed):
     assert franchise.prob(2, (0, 1)) == 0.2
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_bins_pick_and_resize_tables_as_a_plain_list_does(seed):
+    """Sizes cross the edges of bands, at 16, 24, 32, 48 and so on."""
+    rng, bins, dish = np.random.default_rng(seed), np.zeros(200, BIN), np.zeros(1, DISH)[0]
+    sizes = rng.choice([1, 2, 3, 15, 16, 17, 23, 24, 31, 32, 47, 48, 95, 1023, 1536], 40).tolist()
+    for size in sizes:
+        put_tables(bins, bins[0], dish, size, 1)
+    for change in rng.choice([-1, 1], 3000).tolist():
+        sizes.sort(reverse=True)
+        chosen = rng.integers(len(sizes))
+        target = sum(sizes[:chosen]) - 0.3 * chosen + rng.random() * (sizes[chosen] - 0.3)
+        table = pick_table(bins, dish, 0.3, 2.0, 2 * target)
+        assert table.seats == sizes[chosen] and table == find_table(bins, dish, table.seats)
+        if table.seats + change:
+            resize_table(bins, bins[0], dish, table, change)
+            sizes[chosen] += change
+        assert dish.lone_tables == sizes.count(1)
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_rollback_restores_every_table(seed):
     rng, seated = np.random.default_rng(seed), []
@@ -99,7 +120,7 @@ def test_the_checker_finds_a_miscount(rows, field):
     for _ in range(20):
         franchise.add("a", ["a"])
     check(franchise.seating)
-    getattr(franchise.seating, rows)[field][1] += 1
+    getattr(franchise.seating, rows)[field][1:] += 1
     with pytest.raises(BrokenInvariant):
         check(franchise.seating)
 

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -48,16 +49,21 @@ class _OurSeated(Seated):
 
     def sweep(self) -> Hyperparameters:
         self._chain.step()
+        vars(self).pop("_whole", None)
         return self._chain.hyper.values
+
+    @cached_property
+    def _whole(self) -> hpylm.Seating:
+        return hpylm.whole(self._chain.problem.text, self._chain.seating)
 
     def seating(self) -> dict[Event, tuple[int, int]]:
         return {
             (tuple(word - self._shift for word in gram[:-1]), gram[-1] - self._shift): counts
-            for gram, counts in every_dish(self._chain.seating).items()
+            for gram, counts in every_dish(self._whole).items()
         }
 
     def prob(self, context: Context, word: int) -> float:
-        return hpylm.prob(self._chain.seating, np.array(context, np.int32) + self._shift, word + self._shift)
+        return hpylm.prob(self._whole, np.array(context, np.int32) + self._shift, word + self._shift)
 
     def _new_chain(self, lines: Sentences, ids: int, base_size: int, seed: int) -> HpylmChain:
         names = [str(number) for number in range(max(ids, UNKNOWN + 1))]
@@ -76,32 +82,33 @@ class OurHPYLM(_OurSeated, Sampler):
     vocabulary = 8
     _shift = START + 1  # every later id has base mass
     _MOST_IDS = 10_000  # the checks use no word beyond these, and the rest need only their base mass
+    _added: Any  # tokens at each n-gram since `clear`, until a sweep; otherwise None
 
     def start(self, events: Sequence[Event], seed: int) -> None:
-        self._chain, self._cleared = self._chain_on(events, seed), False
+        self._chain, self._added = self._chain_on(events, seed), None
 
     def sweep(self) -> Hyperparameters:
-        chain = self._chain
-        if self._cleared:
-            chain.problem = chain.problem._replace(text=hpylm.with_customers(self._every_ngram, self._added))
+        if self._added is not None:  # the chain goes on from the tables at which those sat
+            chain, every, tables = self._chain, self._every_ngram, hpylm.shared_tables(self._whole)
+            text, self._added = hpylm.text_of(every.grams, self.order, every.base, self._added), None
+            chain.problem = chain.problem._replace(text=text)
+            chain.seating = hpylm.start(text, chain.hyper.values, chain.rng, tables)
         return super().sweep()
 
     def clear(self) -> None:
-        chain, self._cleared = self._chain, True
-        chain.seating = hpylm.start(self._every_ngram, chain.hyper.values, chain.rng, spare=_MOST_ADDED)
-        self._added = np.zeros_like(self._every_ngram.customers)
+        empty = hpylm.start(self._every_ngram, self._chain.hyper.values, self._chain.rng)
+        self._whole = hpylm.movable(hpylm.whole(self._every_ngram, empty), _MOST_ADDED, self._chain.rng)
+        self._added = np.zeros(len(self._every_ngram.grams), np.int32)
 
     def add(self, context: Context, word: int) -> None:
-        self._added[
-            hpylm.add_token(self._chain.seating, np.array([*context, word], np.int32) + self._shift)
-        ] += 1
+        self._added[hpylm.add_token(self._whole, np.array([*context, word], np.int32) + self._shift)] += 1
 
     @cached_property
     def _every_ngram(self) -> hpylm.IndexedText:
         """With no tokens. Whatever is added, its index stays in the level order that a sweep needs."""
         grams = itertools.product(range(self.vocabulary), repeat=self.order)
         text = self._chain_on([(gram[:-1], gram[-1]) for gram in grams], 0).problem.text
-        return hpylm.with_customers(text, np.zeros_like(text.customers))
+        return hpylm.text_of(text.grams, self.order, text.base, np.zeros(len(text.grams), np.int32))
 
     def _chain_on(self, events: Sequence[Event], seed: int) -> HpylmChain:
         lines = [[word + self._shift for word in (*context, last)] for context, last in events]

@@ -11,7 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from jaxlm.errors import CapWarning
-from jaxlm.machine import thread_pool
+from jaxlm.machine import cores, thread_pool
 from jaxlm.maths.diagnostics import worst_of
 from jaxlm.training.checkpoint import Checkpoint
 from jaxlm.training.options import Schedule, Training
@@ -26,13 +26,19 @@ class _Run:
     chains: Chains
     slices: Slices
     device: str
+    in_turn: bool
     checkpoint: Checkpoint | None
     bar: Any
 
-    def _batches(self) -> list[range]:
-        """The chains that step together: on a GPU all those of one problem, and otherwise each by itself."""
+    def _due(self, until: int) -> list[range]:
+        """Batches of chains that step together: on a GPU those of one problem, and otherwise one each.
+
+        Of many on this machine, a few at a time run to the end, so that only those take working memory.
+        """
         firsts = [n for n, chain in enumerate(self.chains) if self.device == "cpu" or chain.number == 0]
-        return [range(*ends) for ends in pairwise([*firsts, len(self.chains)])]
+        batches = [range(*ends) for ends in pairwise([*firsts, len(self.chains)])]
+        due = [batch for batch in batches if self.chains[batch.start].sweep < until]
+        return due[: cores()] if self.in_turn and len(due) >= 2 * cores() else due
 
     def advance(self, until: int) -> None:
         """Bring every chain to this sweep."""
@@ -43,13 +49,15 @@ class _Run:
                 pausing = checkpoint is not None and checkpoint.due()
                 if checkpoint is not None and pausing and not running:
                     checkpoint.save(chains)
-                for batch in self._batches() if not pausing or not running else ():
-                    if chains[batch.start].sweep < until and batch not in running.values():
+                for batch in self._due(until) if not pausing or not running else ():
+                    if batch not in running.values():
                         running[self.slices.submit(chains[batch.start : batch.stop], until)] = batch
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     batch = running.pop(future)
                     own = slice(batch.start, batch.stop)
                     chains[own] = self.slices.received(chains[own], future.result())
+                    if self.in_turn and chains[batch.start].sweep == until:
+                        chains[own] = [chain.asleep() for chain in chains[own]]
                 self.bar.update(sum(chain.sweep for chain in chains) - self.bar.n)
         finally:
             for future in running:
@@ -98,7 +106,8 @@ def run_chains(chains: Chains, training: Training, fingerprint: dict[str, Any]) 
             total=schedule.sweeps * len(chains), initial=done, unit="sweep", smoothing=0, disable=hidden
         )
         slices = Slices(executor, training.device)
-        run = _Run(chains, slices, training.device, checkpoint, owned.enter_context(bar))
+        in_turn = training.executor is None and not training.until_converged
+        run = _Run(chains, slices, training.device, in_turn, checkpoint, owned.enter_context(bar))
         try:
             if training.until_converged:
                 run.converge(schedule, training.most_sweeps)

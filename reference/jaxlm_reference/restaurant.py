@@ -11,9 +11,9 @@ takes its dish from the parent. So, which is one level of Teh's WordProbability,
 from typing import Any, TypeVar
 
 from jaxlm_reference.records import Array
-from jaxlm_reference.support.jit import inline
+from jaxlm_reference.support.jit import as_int64, inline
 from jaxlm_reference.support.rng import uniform
-from jaxlm_reference.support.size_bins import LONE_TABLE, NO_BIN, Table, resize_table
+from jaxlm_reference.support.size_bins import LONE_TABLE, NO_BIN, NOWHERE, Place, Table, resize_table
 
 Number = TypeVar("Number", float, Array)
 
@@ -44,19 +44,31 @@ def weights_of_each(customers: Array, tables: Array, discount: Array, strength: 
 
 
 @inline
+def _bin_under(bins: Array, owner: Any, discount: float, unit: float, target: float) -> tuple[Place, float]:
+    """And how far into it the target lies."""
+    previous, current = NO_BIN, owner.first_bin
+    while current != NO_BIN:
+        length = unit * discounted(bins[current].customers, bins[current].tables, discount)
+        if target < length:
+            break
+        target, previous, current = target - length, current, bins[current].next
+    return Place(current, previous), target
+
+
+@inline
 def pick_table(bins: Array, dish: Any, discount: float, unit: float, target: float) -> Table:
     """The table under `target`, with the dish's tables laid end to end, each `unit * (size - discount)` long.
 
     Tables of one size are interchangeable, so they share a bin and are passed over together. Those of one
     customer have no bin, and come last.
     """
-    previous, current = NO_BIN, dish.first_bin
-    while current != NO_BIN:
-        target -= unit * bins[current].tables * (bins[current].seats - discount)
-        if target < 0:
-            break
-        previous, current = current, bins[current].next
-    return Table(max(bins[current].seats, 1), current, previous)
+    outer, target = _bin_under(bins, dish, discount, unit, target)
+    band = bins[outer.bin]
+    if band.first_bin == NO_BIN:
+        return Table(max(as_int64(band.seats), 1), outer, NOWHERE)
+    inner = _bin_under(bins, band, discount, unit, target)[0] if band.tables > 1 else NOWHERE
+    inner = Place(band.first_bin, NO_BIN) if inner.bin == NO_BIN else inner
+    return Table(as_int64(bins[inner.bin].seats), outer, inner)
 
 
 @inline
@@ -64,16 +76,20 @@ def pick_customer(bins: Array, dish: Any, rng: Array) -> Table:
     """The table of one of the dish's customers, each as likely as any other."""
     if dish.first_bin == NO_BIN:
         return LONE_TABLE
-    return pick_table(bins, dish, 0.0, 1.0, uniform(rng) * dish.customers)
+    target = uniform(rng) * dish.customers
+    if target >= dish.customers - dish.lone_tables:
+        return LONE_TABLE
+    return pick_table(bins, dish, 0.0, 1.0, target)
 
 
 @inline
-def change_table(bins: Array, restaurant: Any, dish: Any, table: Table, change: int) -> None:
+def change_table(bins: Array, pool: Any, restaurant: Any, dish: Any, table: Table, change: int) -> None:
     """A table gains or loses one customer, which may open or close it."""
     dish.customers += change
     restaurant.customers += change
     if table.seats == 0 or table.seats + change == 0:
         dish.tables += change
+        dish.lone_tables += change
         restaurant.tables += change
     else:
-        resize_table(bins, dish, table, change)
+        resize_table(bins, pool, dish, table, change)

@@ -32,12 +32,21 @@ NOT_RECORDING = -1
 ADDED = -1  # as a change's `seats`: the change is to `added`, and not to a table
 
 
+class RootShare(NamedTuple):
+    """The root as a thread sees it, which seats only some of the words. `hpylm/blocks.py` derives it."""
+
+    restaurant: Array  # (1,) RESTAURANT: it counts those words' customers
+    strength: float  # their part of θ
+    mass: float  # π, in p(w) = π · (c_w - d·t_w + r · base(w)) / (strength + customers)
+    rate: float  # r
+
+
 class Seating(NamedTuple):
     """The state of a franchise. Its owner sizes the arrays, since compiled code never allocates."""
 
     lookup: Index
     order: int
-    dishes: Array  # (nodes,) DISH: c_uw, t_uw and the first of its bins
+    dishes: Array  # (nodes,) DISH: c_uw, t_uw and its tables
     restaurants: Array  # (nodes that can be contexts,) RESTAURANT: c_u, t_u and its group
     bins: Array  # (capacity,) BIN; a bin for each customer of the text is always enough
     discount: Array  # (groups,) float64
@@ -48,6 +57,8 @@ class Seating(NamedTuple):
     recorded: Array  # (1,) int64: changes in the journal, or NOT_RECORDING
     added: Array  # (nodes,) int32: customers that came through `events`; empty for a model of ours
     nest: Any = None  # what `events` keeps besides: see `parts/tree.py`
+    pool: int = 0  # of bins
+    share: RootShare | None = None
 
 
 class Stop(NamedTuple):
@@ -75,13 +86,39 @@ def walk_terms(weigh: Any, franchise: Any, grams: Array, dish: int, end: int, ta
     return Stop(dish, passed, reach, 0.0)
 
 
+# Numba drops a test for None only if it is of an argument, so these take the seating's share as one.
+
+
+@inline
+def _restaurant(restaurants: Array, context: int, share: RootShare | None) -> Any:
+    return share.restaurant[0] if share is not None and context == ROOT else restaurants[context]
+
+
+@inline
+def _weights(seating: Seating, context: int, share: RootShare | None) -> tuple[float, float, float]:
+    restaurant = _restaurant(seating.restaurants, context, share)
+    discount, strength = seating.discount[restaurant.group], seating.strength[restaurant.group]
+    if share is not None and context == ROOT:
+        scale = share.mass * weights(restaurant.customers, 0, discount, share.strength)[0]
+        return scale, share.rate * scale, discount
+    scale, backoff = weights(restaurant.customers, restaurant.tables, discount, strength)
+    return scale, backoff, discount
+
+
+@inline
+def restaurant_of(seating: Seating, context: int) -> Any:
+    return _restaurant(seating.restaurants, context, seating.share)
+
+
 @inline
 def restaurant_weights(seating: Seating, context: int) -> tuple[float, float, float]:
     """(scale, backoff, discount)"""
-    restaurant = seating.restaurants[context]
-    discount, strength = seating.discount[restaurant.group], seating.strength[restaurant.group]
-    scale, backoff = weights(restaurant.customers, restaurant.tables, discount, strength)
-    return scale, backoff, discount
+    return _weights(seating, context, seating.share)
+
+
+@inline
+def pool_of(seating: Seating) -> Any:
+    return seating.bins[Id(seating.pool)]
 
 
 @inline
@@ -216,8 +253,8 @@ def note(seating: Seating, dish: int, seats: int, change: int) -> None:
 
 @inline
 def _apply(seating: Seating, dish: int, table: Table, change: int) -> None:
-    restaurant = seating.restaurants[seating.lookup.grams[dish].prefix]
-    change_table(seating.bins, restaurant, seating.dishes[dish], table, change)
+    restaurant = restaurant_of(seating, seating.lookup.grams[dish].prefix)
+    change_table(seating.bins, pool_of(seating), restaurant, seating.dishes[dish], table, change)
 
 
 @inline

@@ -12,7 +12,7 @@ from jaxlm_reference.support.index import find_all, used
 from jaxlm_reference.support.invariants import table_sizes
 from jaxlm_reference.support.jit import inline, kernel, prefetch
 from jaxlm_reference.support.level_order import depths, levels_of
-from jaxlm_reference.support.size_bins import NO_BIN
+from jaxlm_reference.support.size_bins import NO_BIN, first_size, next_size
 
 _CUSTOMERS, _TABLES, _SIZES = range(3)
 
@@ -44,15 +44,12 @@ def _count_all(seating: Seating, tally: _Tally) -> None:
             _count(tally, _SIZES, restaurant.group, 1, restaurant.tables)  # less those in bins, below
     for dish in range(nodes):
         prefetch(seating.bins, seating.dishes[min(dish + 48, nodes - 1)].first_bin)
-        current = seating.dishes[dish].first_bin
-        while current != NO_BIN:
-            group, tables = (
-                seating.restaurants[seating.lookup.grams[dish].prefix].group,
-                seating.bins[current],
-            )
+        outer, exact = first_size(seating.bins, seating.dishes[dish].first_bin)
+        while outer != NO_BIN:
+            group, tables = seating.restaurants[seating.lookup.grams[dish].prefix].group, seating.bins[exact]
             _count(tally, _SIZES, group, tables.seats, tables.tables)
             _count(tally, _SIZES, group, 1, -tables.tables)
-            current = tables.next
+            outer, exact = next_size(seating.bins, outer, exact)
 
 
 def _histograms(small: Array, large: Array) -> Statistics:
@@ -73,7 +70,7 @@ def statistics_of(seating: Seating) -> Statistics:
     """The histograms of each group of restaurants."""
     groups = len(seating.discount)
     small = np.zeros((3, groups, max(2, min(1024, 8192 // groups))), np.int64)
-    most = 2 * len(seating.restaurants) + int(seating.bins[NO_BIN].tables)
+    most = 3 * int(seating.restaurants["customers"][: seating.lookup.size[0]].sum()) // small.shape[2]
     tally = _Tally(small, np.empty((most, 4), np.int64), np.zeros(1, np.int64))
     _count_all(seating, tally)
     return _histograms(small, tally.large[: tally.rows[0]])
@@ -116,7 +113,7 @@ def every_dish(seating: Seating) -> dict[tuple[int, ...], tuple[int, int]]:
     counts = seating.dishes[: len(spelt)].tolist()
     return {
         gram: (customers, tables)
-        for gram, (customers, tables, _) in zip(spelt, counts, strict=True)
+        for gram, (customers, tables, *_) in zip(spelt, counts, strict=True)
         if customers
     }
 

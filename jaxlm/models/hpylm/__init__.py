@@ -131,7 +131,9 @@ class HPYLM(NgramModel):
         """Every context of the training text, as a prior sees them."""
         from jaxlm.maths.priors import Contexts
 
-        listed, _ = hpylm.list_contexts(self.snapshot.trie, customers_of(self.snapshot))
+        listed, _ = hpylm.list_contexts(
+            self.snapshot.trie.lookup.grams, self.order, customers_of(self.snapshot)
+        )
         return Contexts(self.order, *listed, self.words)
 
     def log_evidence(self, *, runs: int | None = None, seed: int = 0) -> comparison.Bounds:

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxlm.files.flat import Arrays
 from jaxlm.limits import require_memory, require_ngrams, require_room_for_jax
+from jaxlm.machine import side_by_side
 from jaxlm.maths.samplers import HyperSampler, HyperState
 from jaxlm.models.hpylm.posterior import HpylmPosterior
 from jaxlm.models.settings import Settings
@@ -57,13 +58,13 @@ class HpylmChain(Chain[HpylmProblem, HpylmState]):
         self._samples = copy.deepcopy(state.samples) or hpylm.blank_samples(text, groups, samples)
 
     def _save(self, progress: Progress) -> HpylmState:
-        return HpylmState(progress, hpylm.shared_tables(self.seating), self._samples)
+        return HpylmState(progress, hpylm.tables_of(self.problem.text, self.seating), self._samples)
 
     def _statistics(self) -> Statistics:
         return statistics_of(self.seating)
 
     def _sweep(self) -> Statistics:
-        hpylm.step(self.problem.text, self.seating)
+        hpylm.step(self.problem.text, self.seating, side_by_side)
         return self._statistics()
 
     def _use_hyperparameters(self) -> None:
@@ -92,13 +93,14 @@ def hpylm_chains(
     before, mask = None if earlier is None else earlier.snapshot, predicted(lines, vocabulary)
     text, inherited = hpylm.index_text(lines, mask, vocabulary.base(), settings.order, before, require_ngrams)
     varying = sum(rows.narrow + 4 * rows.wide for rows in (text.dish_rows, text.restaurant_rows))
-    require_memory(schedule.chains * (16 * len(text.customers) + 2 * varying * schedule.samples), "training")
+    each_chain = 32 * len(text.repeated.grams) + 2 * varying * schedule.samples
+    require_memory(8 * len(text.grams) + schedule.chains * each_chain, "training")
     contexts = grouping = None
     if callable(training.prior):
         require_room_for_jax()
         from jaxlm.maths.priors import Contexts, context_groups
 
-        listed, context_of_restaurant = hpylm.list_contexts(text.trie, text.customers)
+        listed, context_of_restaurant = hpylm.list_contexts(text.grams, settings.order, hpylm.tokens_at(text))
         contexts = Contexts(settings.order, *listed, vocabulary.words)
         grouping = context_groups(training.prior, contexts)
     first, members, each_apart = settings.first_values(), None, False

@@ -197,7 +197,7 @@ def _sweep(after: _Seating, before: _Seating, bits: Array, seed: Array) -> None:
     else:
         seating = hpylm.start(text.indexed, hyper, rng, before.tables[: before.rows].copy())
     hpylm.step(text.indexed, seating)
-    shared, products = hpylm.shared_tables(seating), as_products(statistics_of(seating))
+    shared, products = hpylm.tables_of(text.indexed, seating), as_products(statistics_of(seating))
     after.tables[: len(shared)], after.rows[...] = shared, len(shared)
     after.products[...], after.offset[...] = 0, log_products(products, *hyper, np)
     after.products.reshape(-1, 4)[: len(products.kind)] = np.column_stack(products)

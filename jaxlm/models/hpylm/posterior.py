@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from jaxlm.files.flat import Arrays, flatten, unflatten
-from jaxlm.machine import cores, thread_pool
+from jaxlm.machine import cores, side_by_side
 from jaxlm.models.predictor import Drawer, Predictor
 from jaxlm.text.vocabulary import Vocabulary
 from jaxlm_reference import snapshot as kept
@@ -46,10 +46,7 @@ class HpylmPosterior(Predictor):
         parts = min(cores(), len(lines.words) // _WORDS_WORTH_A_THREAD)
         if parts < 2:
             return kept.probabilities(self.snapshot, lines)
-        own, *others = divided(lines, parts)
-        with thread_pool() as pool:
-            scored = pool.map(partial(kept.probabilities, self.snapshot), others)
-            return np.concatenate([kept.probabilities(self.snapshot, own), *scored])
+        return np.concatenate(side_by_side(partial(kept.probabilities, self.snapshot), divided(lines, parts)))
 
     def distribution(self, state: tuple[int, ...]) -> Array:
         probabilities = kept.distribution(self.snapshot, np.array(state, np.int32))

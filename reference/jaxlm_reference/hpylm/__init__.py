@@ -1,6 +1,7 @@
 """The HPYLM's sampler: index a text once, then for each chain `start`, `step` and `keep`, and last `freeze`.
 
-A chain's state is a `Seating`. Its hyperparameters are sampled outside, from `summary.statistics_of`.
+A chain's state is a `Seating` of the n-grams that repeat. Its hyperparameters are sampled outside, from
+`summary.statistics_of`.
 """
 
 from collections.abc import Callable, Sequence
@@ -8,21 +9,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxlm_reference.hpylm.blocks import Map, open_pools, sweep_blocks
 from jaxlm_reference.hpylm.evidence import arrival_order, movable, sequential_weights, sweep_leaving_out
-from jaxlm_reference.hpylm.merge_split import LARGE_DISH, merge_and_split
-from jaxlm_reference.hpylm.root import LARGEST_DISH, redraw_root
-from jaxlm_reference.hpylm.sweep import gibbs_sweep, seat
+from jaxlm_reference.hpylm.repeated import Repeated, repeated_of
+from jaxlm_reference.hpylm.root import redraw_root
+from jaxlm_reference.hpylm.sweep import seat
 from jaxlm_reference.records import Array, ContextList, Hyperparameters, Lines
 from jaxlm_reference.seating import Seating, add_customer, empty_seating, predict, set_hyperparameters
-from jaxlm_reference.snapshot.counts import Counts, Rows, blank_counts, rows_for, store
+from jaxlm_reference.snapshot.counts import LONE_ROW, Counts, Rows, blank_counts, rows_for, store
 from jaxlm_reference.snapshot.samples import BY_DEPTH, Snapshot, customers_of, groups_of, snapshot_of
-from jaxlm_reference.support.index import NONE, Trie, find_all, find_longest, index_of, only_root
+from jaxlm_reference.support.index import NONE, Trie, find_all, find_longest, index_of, only_root, with_slots
 from jaxlm_reference.support.invariants import check_index
-from jaxlm_reference.support.jit import Id, kernel
-from jaxlm_reference.support.level_order import depths, index_lines, trie_of
+from jaxlm_reference.support.jit import kernel
+from jaxlm_reference.support.level_order import depths, index_lines, levels_of, trie_of
+from jaxlm_reference.support.occurrences import by_context, occurrences_of, pass_up, tally
 from jaxlm_reference.support.rng import new_rng
 from jaxlm_reference.support.shared_tables import renumbered, restore_tables, shared_tables
-from jaxlm_reference.support.visit_plan import Visits, context_occurrences, occurrences_of, plan_sweep, tally
 
 __all__ = [
     "IndexedText",
@@ -43,17 +45,13 @@ __all__ = [
 ]
 
 
-_FEWEST_VISITS = 1000
-
-
 class IndexedText(NamedTuple):
     """What all chains over one text share."""
 
-    trie: Trie
+    grams: Array  # (nodes,) GRAM, in level order
+    levels: Array  # as in Trie
     base: Array  # (words + 1,) float64, as in Snapshot
-    customers: Array  # (nodes,) int32: the text's tokens at each dish
-    visits: Visits
-    large_dishes: Array  # those that can have over LARGE_DISH customers
+    repeated: Repeated
     dish_rows: Rows  # how kept samples store their counts
     restaurant_rows: Rows
     group: Array = BY_DEPTH  # as in Snapshot
@@ -73,7 +71,7 @@ class Inherited(NamedTuple):
     """Where an earlier model's nodes and tokens are in a longer text."""
 
     new_ids: Array  # (its nodes,) int32
-    customers: Array  # (nodes,) int32
+    customers: Array  # its share of `Repeated.customers`
 
 
 def index_text(
@@ -93,33 +91,25 @@ def index_text(
     known = only_root() if earlier is None else earlier.trie.lookup.grams
     grams, new_ids, dishes = index_lines(known, len(base) - 1, lines, order, watch)
     dishes *= predicted
-    customers, inherited = tally(dishes, len(grams)), None
+    customers = tally(dishes, len(grams))
     del dishes
-    if earlier is not None:
-        inherited = Inherited(new_ids, np.zeros_like(customers))
-        inherited.customers[new_ids] = customers_of(earlier)
-        customers += inherited.customers
-    trie, occurrences = trie_of(index_of(grams), order), occurrences_of(grams, customers)
-    rows = rows_for(occurrences), rows_for(context_occurrences(trie, occurrences))
-    large = np.flatnonzero(occurrences > LARGE_DISH).astype(Id)
-    return IndexedText(trie, base, customers, _visits(grams, customers), large, *rows), inherited
+    if earlier is None:
+        return text_of(grams, order, base, customers), None
+    inherited = np.zeros_like(customers)
+    inherited[new_ids] = customers_of(earlier)
+    text = text_of(grams, order, base, customers + inherited)
+    stays = np.zeros(len(grams), np.bool_)
+    stays[text.repeated.old_ids] = True
+    pass_up(grams, stays, inherited)
+    return text, Inherited(new_ids, inherited[text.repeated.old_ids])
 
 
-def _visits(grams: Array, customers: Array) -> Visits:
-    """A tiny text is gone over several times, which costs little beside a hyperparameter step."""
-    rounds = max(_FEWEST_VISITS // max(int(customers.sum()), 1), 1)
-    return Visits(*(np.tile(column, rounds) for column in plan_sweep(grams, customers, LARGEST_DISH)))
-
-
-def with_customers(text: IndexedText, customers: Array) -> IndexedText:
-    """The same n-grams, with other tokens at them. Its samples cannot be kept."""
-    return text._replace(customers=customers, visits=_visits(text.trie.lookup.grams, customers))
-
-
-def _empty(trie: Trie, group: Array, hyper: Hyperparameters, base: Array, rng: Array, room: int) -> Seating:
-    return empty_seating(
-        trie.lookup, len(trie.levels) - 2, groups_of(trie, group), hyper, base[:-1], rng, room
-    )
+def text_of(grams: Array, order: int, base: Array, customers: Array) -> IndexedText:
+    """N-grams in level order, with these tokens at them. `customers` is used up."""
+    levels, occurrences = levels_of(grams, order), occurrences_of(grams, customers)
+    followers = by_context(grams, occurrences, levels[-2])
+    repeated = repeated_of(grams, levels, customers, occurrences, followers)
+    return IndexedText(grams, levels, base, repeated, rows_for(occurrences), rows_for(followers))
 
 
 def start(
@@ -128,29 +118,70 @@ def start(
     rng: Array,
     tables: Array | None = None,
     inherited: Inherited | None = None,
-    spare: int = 0,
 ) -> Seating:
     """A chain's first state, in which the customers have arrived one by one.
 
-    With the `shared_tables` of a seating, it is that seating again. If they are those of an earlier model,
-    only the customers that are not `inherited` arrive. There is room for `spare` more.
+    With the `tables_of` a seating, it is that seating again. If they are those of an earlier model, only the
+    customers that are not `inherited` arrive.
     """
-    seating = _empty(text.trie, text.group, hyper, text.base, rng, int(text.customers.sum()) + spare)
+    own, order = text.repeated, len(text.levels) - 2
+    group = text.group[own.old_ids[: own.levels[-2]]] if len(text.group) else depths(own.levels[:-1])
+    index = with_slots(own.grams, np.zeros(0, np.uint32), len(own.grams))  # a sweep looks nothing up
+    base = text.base[own.old_ids[1 : own.levels[2]] - 1]
+    seating = empty_seating(index, order, group, hyper, base, rng, own.blocks.pools[-1])
+    open_pools(seating, own.blocks)
+    seating.restaurants["customers"] = seating.restaurants["tables"] = own.lone_dishes
     if tables is None:
-        seat(seating, text.customers)
-    elif inherited is None:
-        restore_tables(seating, text.customers, tables)
+        seat(seating, own.customers)
+        return seating
+    new_ids = np.zeros(len(text.grams), np.int32)
+    new_ids[own.old_ids] = np.arange(len(own.old_ids))
+    if inherited is None:
+        restore_tables(seating, own.customers, renumbered(tables, new_ids))
     else:
-        restore_tables(seating, inherited.customers, renumbered(tables, inherited.new_ids))
-        seat(seating, text.customers - inherited.customers)
+        restore_tables(seating, inherited.customers, renumbered(tables, new_ids[inherited.new_ids]))
+        seat(seating, own.customers - inherited.customers)
     return seating
 
 
-def step(text: IndexedText, seating: Seating) -> None:
-    """One Gibbs sweep of the seating, in place, and then two moves of whole tables."""
-    gibbs_sweep(seating, text.visits)
-    merge_and_split(seating, text.large_dishes, LARGE_DISH)
-    redraw_root(seating)
+def step(text: IndexedText, seating: Seating, each: Map = map) -> None:
+    """One Gibbs sweep of the seating and two moves of whole tables, in place. `each` may use threads."""
+    blocks = text.repeated.blocks
+    sweep_blocks(seating, text.repeated.customers, blocks, each)
+    redraw_root(seating, blocks.first_word, blocks.pools)
+
+
+def tables_of(text: IndexedText, seating: Seating) -> Array:
+    """A chain's `shared_tables`, by the numbers of all the text's n-grams."""
+    return renumbered(shared_tables(seating), text.repeated.old_ids)
+
+
+def tokens_at(text: IndexedText) -> Array:
+    """(nodes,) int32: the text's tokens at each dish."""
+    customers = (text.dish_rows.row == LONE_ROW).astype(np.int32)
+    customers[text.repeated.old_ids] = 0
+    sent = np.bincount(text.grams["suffix"], customers, len(customers)).astype(np.int32)
+    customers[text.repeated.old_ids] = text.repeated.customers
+    return customers - sent
+
+
+def _seated(
+    trie: Trie, group: Array, hyper: Hyperparameters, base: Array, tokens: Array, tables: Array
+) -> Seating:
+    order, groups = len(trie.levels) - 2, groups_of(trie, group)
+    seating = empty_seating(trie.lookup, order, groups, hyper, base[:-1], new_rng(), 2 * len(tables))
+    restore_tables(seating, tokens, tables)
+    return seating
+
+
+def _trie(text: IndexedText) -> Trie:
+    return trie_of(index_of(text.grams), len(text.levels) - 2)
+
+
+def whole(text: IndexedText, seating: Seating) -> Seating:
+    """A copy of a chain's state that has all the text's n-grams, and can look them up."""
+    hyper = Hyperparameters(seating.discount, seating.strength)
+    return _seated(_trie(text), text.group, hyper, text.base, tokens_at(text), tables_of(text, seating))
 
 
 @kernel
@@ -181,8 +212,9 @@ def _counts(text: IndexedText, kept: Samples) -> tuple[Counts, Counts]:
 
 def keep(text: IndexedText, seating: Seating, kept: Samples, sample: int) -> None:
     """Store the present state as the sample of this number."""
-    for counts, records in zip(_counts(text, kept), (seating.dishes, seating.restaurants), strict=True):
-        store(counts, sample, records)
+    dishes, restaurants = _counts(text, kept)
+    store(dishes, sample, seating.dishes, text.repeated.old_ids)
+    store(restaurants, sample, seating.restaurants, text.repeated.old_ids)
     kept.hyperparameters[:, :, sample] = seating.discount, seating.strength
 
 
@@ -191,25 +223,23 @@ def freeze(text: IndexedText, chains: Sequence[Samples]) -> Snapshot:
     kept = (
         chains[0] if len(chains) == 1 else Samples(*(np.dstack(each) for each in zip(*chains, strict=True)))
     )
-    discount, strength = kept.hyperparameters
-    return snapshot_of(text.trie, *_counts(text, kept), text.group, discount, strength, text.base)
+    counts = _counts(text, kept)
+    return snapshot_of(_trie(text), *counts, text.group, *kept.hyperparameters, text.base)
 
 
 def thaw(snapshot: Snapshot, tables: Array) -> Seating:
-    """The seating of a chain that ended with these `shared_tables`, at the last sample's hyperparameters."""
+    """The seating of a chain that ended with these `tables_of`, at the last sample's hyperparameters."""
     hyper = Hyperparameters(snapshot.discount[:, -1], snapshot.strength[:, -1])
-    seating = _empty(snapshot.trie, snapshot.group, hyper, snapshot.base, new_rng(), len(tables))
-    restore_tables(seating, customers_of(snapshot), tables)
-    return seating
+    return _seated(snapshot.trie, snapshot.group, hyper, snapshot.base, customers_of(snapshot), tables)
 
 
-def list_contexts(trie: Trie, customers: Array) -> tuple[ContextList, Array]:
+def list_contexts(grams: Array, order: int, customers: Array) -> tuple[ContextList, Array]:
     """The contexts that occur, and which of them each restaurant is: 0 if it is empty."""
-    grams, order = trie.lookup.grams, len(trie.levels) - 2
-    occurrences = context_occurrences(trie, occurrences_of(grams, customers))
+    levels = levels_of(grams, order)
+    occurrences = by_context(grams, occurrences_of(grams, customers), levels[-2])
     nodes, number = np.flatnonzero(occurrences), np.zeros(len(occurrences), np.int32)
     number[nodes] = np.arange(len(nodes))
-    depth, words, rest = depths(trie.levels[:-1])[nodes], np.full((len(nodes), order - 1), -1), nodes
+    depth, words, rest = depths(levels[:-1])[nodes], np.full((len(nodes), order - 1), -1), nodes
     for back in range(1, order):
         long = depth >= back
         words[long, depth[long] - back] = grams["word"][rest[long]]

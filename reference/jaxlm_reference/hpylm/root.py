@@ -20,12 +20,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlm_reference.records import END, Array
-from jaxlm_reference.seating import Seating
+from jaxlm_reference.records import Array
+from jaxlm_reference.seating import Seating, pool_of
 from jaxlm_reference.support.index import ROOT
 from jaxlm_reference.support.jit import Id, as_int64, kernel
-from jaxlm_reference.support.rng import uniform
-from jaxlm_reference.support.size_bins import replace_bins
+from jaxlm_reference.support.rng import generator_from, uniform
+from jaxlm_reference.support.size_bins import replace_tables
 
 LARGEST_DISH = 256  # the sums cost its square. Larger dishes have few of the tables, and other moves
 _WINDOW = 20  # of the slice, in the least standard deviations that log r can have
@@ -39,17 +39,17 @@ class _Sums(NamedTuple):
     totals: Array  # (largest + 1,) float64
 
 
-def redraw_root(seating: Seating) -> None:
-    """An exact move of every root dish with up to LARGEST_DISH customers. The index is in level order."""
+def redraw_root(seating: Seating, first_word: Array, pools: Array) -> None:
+    """An exact move of every root dish with up to LARGEST_DISH customers. The arrays are as in `Blocks`."""
     group, dishes = seating.restaurants[ROOT].group, seating.dishes[1 : len(seating.base) + 1]
     discount, strength = float(seating.discount[group]), float(seating.strength[group])
     how_many, tables = np.zeros(LARGEST_DISH + 1, np.int64), int(seating.restaurants[ROOT].tables)
     largest, fewest = _count_dishes(dishes, how_many)
     if largest < 2:
         return
-    sums, rng = _Sums(*np.empty((3, largest + 1))), np.random.default_rng(int(uniform(seating.rng) * 2**53))
+    sums, rng = _Sums(*np.empty((3, largest + 1))), generator_from(seating.rng)
     # r is origin · e^x, and with the fewest tables it would be Gamma(shape) about the origin.
-    origin, base = strength + discount * fewest, float(seating.base[END])
+    origin, base = strength + discount * fewest, float(seating.base.max())
     shape, served = origin / discount if discount else math.inf, int(how_many[1:].sum())
 
     def log_density(x: float) -> float:
@@ -61,7 +61,9 @@ def redraw_root(seating: Seating) -> None:
         x = math.log(max(rng.standard_gamma(shape + tables - fewest) / shape, 1e-300))
         x = _slice_step(log_density, x, min(_WINDOW / math.sqrt(shape), _WINDOW), rng)
     _fill_sums(sums, discount, origin * math.exp(x) * base, how_many)
-    _draw_tables(seating, sums, np.zeros(largest + 1, np.int32))
+    for part in range(len(first_word) - 1):
+        own = dishes[first_word[part] : first_word[part + 1]]
+        _draw_tables(seating._replace(pool=int(pools[part])), own, sums, np.zeros(largest + 1, np.int32))
 
 
 def _slice_step(
@@ -104,9 +106,8 @@ def _fill_sums(sums: _Sums, discount: float, weight: float, how_many: Array) -> 
 
 
 @kernel
-def _draw_tables(seating: Seating, sums: _Sums, of_size: Array) -> None:
-    for node in range(1, len(seating.base) + 1):
-        dish = seating.dishes[node]
+def _draw_tables(seating: Seating, dishes: Array, sums: _Sums, of_size: Array) -> None:
+    for dish in dishes:
         left, tables, longest = as_int64(dish.customers), 0, 0
         if 2 <= left <= LARGEST_DISH:
             while left > 0:
@@ -120,4 +121,4 @@ def _draw_tables(seating: Seating, sums: _Sums, of_size: Array) -> None:
                 left, tables, longest = left - size, tables + 1, max(longest, size)
             seating.restaurants[ROOT].tables += tables - dish.tables
             dish.tables = tables
-            replace_bins(seating.bins, dish, of_size, longest)
+            replace_tables(seating.bins, pool_of(seating), dish, of_size, longest)

@@ -6,8 +6,7 @@ are exchangeable. So RemoveCustomer and then AddCustomer is an exact Gibbs step.
 
 from jaxlm_reference.records import Array
 from jaxlm_reference.seating import Seating, add_customer, remove_customer
-from jaxlm_reference.support.jit import kernel
-from jaxlm_reference.support.visit_plan import Visits, prefetch_visits
+from jaxlm_reference.support.jit import Id, inline, kernel, prefetch
 
 
 @kernel
@@ -19,10 +18,22 @@ def seat(seating: Seating, customers: Array) -> None:
 
 
 @kernel
-def gibbs_sweep(seating: Seating, visits: Visits) -> None:
-    """One step for each visit. A seating does not say which token sits where, so any one will do."""
-    for visit, dish in enumerate(visits.dish):
-        prefetch_visits(seating, visits, visit)
-        for _ in range(visits.customers[visit]):
-            remove_customer(seating, dish)
-            add_customer(seating, dish)
+def gibbs_sweep(seating: Seating, customers: Array, stretches: Array) -> None:
+    """One step for each of the `customers` of the dishes start:stop, for each row of `stretches`.
+
+    A seating does not say which token sits where, so any one will do.
+    """
+    for stretch in range(len(stretches)):
+        for dish in range(stretches[stretch, 0], stretches[stretch, 1]):
+            _look_ahead(seating, dish, len(customers) - 1)
+            for _ in range(customers[dish]):
+                remove_customer(seating, dish)
+                add_customer(seating, dish)
+
+
+@inline
+def _look_ahead(seating: Seating, dish: int, last: int) -> None:
+    grams, far, near = seating.lookup.grams, Id(min(dish + 8, last)), Id(min(dish + 4, last))
+    prefetch(seating.restaurants, grams[far].prefix)
+    prefetch(seating.bins, seating.dishes[near].first_bin)
+    prefetch(seating.bins, seating.dishes[grams[near].suffix].first_bin)

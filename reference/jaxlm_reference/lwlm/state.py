@@ -15,7 +15,7 @@ from jaxlm_reference.seating import CHANGE, Seating
 from jaxlm_reference.support.index import ROOT, index_of, lengthened, room_in, used
 from jaxlm_reference.support.jit import Id, inline
 from jaxlm_reference.support.level_order import depths, level_order, levels_of
-from jaxlm_reference.support.visit_plan import plan_sweep, tally
+from jaxlm_reference.support.occurrences import occurrences_of, pass_up, tally
 
 
 class SeatedText(NamedTuple):
@@ -75,7 +75,9 @@ def with_room_to_move(seating: Seating, dish: Array, owner: str, reseat: bool = 
     )
     dish = new_ids[dish].astype(Id)
     if reseat:
-        gibbs_sweep(seating, plan_sweep(grams, tally(dish, len(grams))))
+        customers = tally(dish, len(grams))
+        pass_up(grams, occurrences_of(grams, customers) > 1, customers)
+        gibbs_sweep(seating, customers, np.array([[ROOT, len(grams)]], Id))
     return SeatedText(seating, dish, menus_of(grams[owner], dishes["customers"], room))
 
 

@@ -118,7 +118,7 @@ def stored(state: Seating) -> tuple[Stored, Array]:
         grams_as_integers(grams),
         state.restaurants["group"][old_ids],
         state.added[old_ids],
-        tables[np.argsort(tables[:, 0], kind="stable")],
+        tables,
         Hyperparameters(state.discount.copy(), state.strength.copy()),
         state.nest.group_owners,
         franchises.view(np.int64).reshape(-1, 4),
@@ -191,7 +191,8 @@ def _list_all(state: Seating) -> None:
 def restored(nest: Stored) -> Seating:
     """The inverse of `stored`."""
     index, nodes = index_of(grams_as_records(nest.grams)), len(nest.grams)
-    state = empty_seating(index, 0, nest.groups, nest.hyper, np.zeros(0), nest.rng.copy(), len(nest.tables))
+    bins = 2 * len(nest.tables)  # a size may need a band too
+    state = empty_seating(index, 0, nest.groups, nest.hyper, np.zeros(0), nest.rng.copy(), bins)
     lexicon, no_franchises = index_of(grams_as_records(nest.lexicon)), np.zeros(0, FRANCHISE)
     spelt, unset = np.zeros(nest.longest + 2, np.int32), np.zeros(0, np.int64)
     empty = Nest(
@@ -240,7 +241,7 @@ def has_room(state: Seating, changes: int, words: int = 0) -> bool:
     return (
         room_in(state.lookup) >= nodes
         and room_in(state.nest.lexicon) >= words * (len(state.nest.spelt) - 2)
-        and state.bins[NO_BIN].tables + tables < len(state.bins)
+        and state.bins[NO_BIN].tables + 2 * tables < len(state.bins)
         and max(state.recorded[0], 0) + tables <= len(state.journal)
     )
 
@@ -250,7 +251,10 @@ def with_room_for(state: Seating, changes: int, words: int = 0) -> Seating:
     nest, (nodes, tables) = state.nest, (changes * need for need in state.nest.needs.tolist())
     index, lexicon = with_room(state.lookup, nodes), with_room(nest.lexicon, words * (len(nest.spelt) - 2))
     needs = dict.fromkeys(("dishes", "restaurants", "added"), len(index.grams))
-    for name, taken in (("bins", state.bins[NO_BIN].tables + 1), ("journal", max(state.recorded[0], 0))):
+    for name, taken in (
+        ("bins", state.bins[NO_BIN].tables + tables + 1),
+        ("journal", max(state.recorded[0], 0)),
+    ):
         if (need := int(taken) + tables) > len(getattr(state, name)):
             needs[name] = need + need // 2
     longer: dict[str, Any] = {name: _at_least(getattr(state, name), need) for name, need in needs.items()}

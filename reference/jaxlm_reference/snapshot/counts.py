@@ -7,7 +7,7 @@ import numpy as np
 from jaxlm_reference.records import Array
 from jaxlm_reference.support.jit import inline, kernel
 
-_CONSTANT_ROWS = 2  # row 0 serves all that never has a customer, and row 1 all that always has just one
+LONE_ROW, _CONSTANT_ROWS = 1, 2  # row 0 serves all that never has a customer, and 1 all that has just one
 
 
 class Counts(NamedTuple):
@@ -48,29 +48,30 @@ def rows_for(bounds: Array) -> Rows:
 def blank_counts(rows: Rows, samples: int) -> Counts:
     """Counts to `store` samples in."""
     narrow, wide = np.zeros((rows.narrow, 2, samples), np.uint8), np.zeros((rows.wide, 2, samples), np.int32)
-    narrow[1] = 1
+    narrow[LONE_ROW] = 1
     return Counts(rows.row, narrow, wide)
 
 
 @kernel
-def _store(counts: Counts, sample: int, customers: Array, tables: Array) -> None:
-    for node, row in enumerate(counts.row):
+def _store(counts: Counts, sample: int, customers: Array, tables: Array, nodes: Array | None) -> None:
+    for own in range(len(customers)):
+        row = counts.row[own] if nodes is None else counts.row[nodes[own]]
         if row >= _CONSTANT_ROWS:
-            counts.narrow[row, 0, sample], counts.narrow[row, 1, sample] = customers[node], tables[node]
+            counts.narrow[row, 0, sample], counts.narrow[row, 1, sample] = customers[own], tables[own]
         elif row < 0:
-            counts.wide[~row, 0, sample], counts.wide[~row, 1, sample] = customers[node], tables[node]
+            counts.wide[~row, 0, sample], counts.wide[~row, 1, sample] = customers[own], tables[own]
 
 
-def store(counts: Counts, sample: int, records: Array) -> None:
-    """Keep the customers and tables of these dishes or restaurants."""
-    _store(counts, sample, records["customers"], records["tables"])
+def store(counts: Counts, sample: int, records: Array, nodes: Array) -> None:
+    """Keep the customers and tables of the dishes or restaurants that are these nodes."""
+    _store(counts, sample, records["customers"], records["tables"], nodes)
 
 
 def counts_of(customers: Array, tables: Array) -> Counts:
     """Those of a single sample."""
     customers, tables = np.ascontiguousarray(customers), np.ascontiguousarray(tables)
     counts = blank_counts(rows_for(customers), 1)
-    _store(counts, 0, customers, tables)
+    _store(counts, 0, customers, tables, None)
     return counts
 
 

@@ -19,11 +19,15 @@ def _chain(bins: Array, current: int) -> list[int]:
     return chain
 
 
+def _exact_bins(bins: Array, outer: int) -> list[int]:
+    return _chain(bins, bins[outer].first_bin) or [outer]
+
+
 def table_sizes(seating: Seating, dish: int) -> list[int]:
     """The dish's tables, largest first."""
-    bins = seating.bins[_chain(seating.bins, seating.dishes[dish].first_bin)]
-    shared = np.repeat(bins["seats"], bins["tables"]).tolist()
-    return shared + [1] * (int(seating.dishes[dish].tables) - len(shared))
+    bins, own = seating.bins, seating.dishes[dish]
+    exact = bins[[each for outer in _chain(bins, own.first_bin) for each in _exact_bins(bins, outer)]]
+    return np.repeat(exact["seats"], exact["tables"]).tolist() + [1] * int(own.lone_tables)
 
 
 @kernel
@@ -45,11 +49,20 @@ def check_index(index: Index) -> None:
 def _check_tables(seating: Seating, dishes: Array) -> None:
     owned = _chain(seating.bins, seating.bins[NO_BIN].next)
     for node, dish in enumerate(dishes):
-        chain = _chain(seating.bins, dish.first_bin)
-        owned += chain
-        bins, sizes = seating.bins[chain], table_sizes(seating, node)
-        require(np.diff([*bins["seats"], 1]) < 0, "bins are not in falling order of size")
-        require(bins["tables"] > 0, "a bin is empty")
+        for outer in _chain(seating.bins, dish.first_bin):
+            chain, band = _exact_bins(seating.bins, outer), seating.bins[outer]
+            owned += {outer, *chain}
+            bins = seating.bins[chain]
+            require(bins["tables"] > 0, "a bin is empty")
+            require(np.diff(bins["seats"]) < 0, "bins are not in falling order of size")
+            require(
+                bins["seats"][-1] >= band.seats > max(seating.bins[band.next].seats, 1), "a band is astray"
+            )
+            require(bins["customers"] == bins["seats"] * bins["tables"], "a bin miscounts its customers")
+            totals = bins["customers"].sum(), bins["tables"].sum()
+            require(totals == (band.customers, band.tables), "a band miscounts its bins")
+        sizes = table_sizes(seating, node)
+        require(np.diff(sizes) <= 0, "bins are not in falling order of size")
         require((sum(sizes), len(sizes)) == (dish.customers, dish.tables), "a dish miscounts its tables")
     require(sorted(owned) == list(range(1, seating.bins[NO_BIN].tables + 1)), "a bin is lost or shared")
 

@@ -38,3 +38,8 @@ def choose(rng: Array, weights: Array, count: int) -> int:
         if target < reached:
             return position
     return 0
+
+
+def generator_from(rng: Array) -> np.random.Generator:
+    """NumPy's, for draws of other kinds, seeded by one draw of ours."""
+    return np.random.default_rng(int(uniform(rng) * 2**53))

@@ -3,29 +3,29 @@
 import numpy as np
 
 from jaxlm_reference.records import Array, require
-from jaxlm_reference.seating import Seating
+from jaxlm_reference.seating import Seating, pool_of
 from jaxlm_reference.support.index import ROOT
 from jaxlm_reference.support.jit import as_int64, kernel
-from jaxlm_reference.support.size_bins import NO_BIN, insert_bin
+from jaxlm_reference.support.size_bins import NO_BIN, first_size, next_size, put_tables
 
 
 @kernel
 def _list_bins(seating: Seating, rows: Array) -> int:
     listed = 0
     for dish in range(seating.lookup.size[0]):
-        current = seating.dishes[dish].first_bin
-        while current != NO_BIN:
-            tables = seating.bins[current]
+        outer, exact = first_size(seating.bins, seating.dishes[dish].first_bin)
+        while outer != NO_BIN:
+            tables = seating.bins[exact]
             rows[listed, 0], rows[listed, 1], rows[listed, 2] = dish, tables.seats, tables.tables
             listed += 1
-            current = tables.next
+            outer, exact = next_size(seating.bins, outer, exact)
     return listed
 
 
 def shared_tables(seating: Seating) -> Array:
     """(bins, 3) int32: rows of dish, size and number of tables, by dish and then largest first."""
-    rows = np.empty((seating.bins[NO_BIN].tables, 3), np.int32)
-    return rows[: _list_bins(seating, rows)]
+    rows = np.empty((len(seating.bins), 3), np.int32)
+    return rows[: _list_bins(seating, rows)].copy()
 
 
 @kernel
@@ -35,14 +35,16 @@ def _reseat(seating: Seating, customers: Array, rows: Array) -> bool:
         gram, counts = seating.lookup.grams[dish], seating.dishes[dish]
         counts.customers += customers[dish]
         counts.tables = alone = counts.customers
+        smaller = 1
         while row >= 0 and rows[row, 0] == dish:
             seats, tables = as_int64(rows[row, 1]), as_int64(rows[row, 2])
             alone -= seats * tables
-            if seats <= max(seating.bins[counts.first_bin].seats, 1) or tables < 1 or alone < 0:
+            if seats <= smaller or tables < 1 or alone < 0:
                 return False
-            insert_bin(seating.bins, counts, NO_BIN, seats, tables)
+            put_tables(seating.bins, pool_of(seating), counts, seats, tables)
             counts.tables -= (seats - 1) * tables
-            row -= 1
+            row, smaller = row - 1, seats
+        counts.lone_tables = alone
         seating.restaurants[gram.prefix].customers += counts.customers
         seating.restaurants[gram.prefix].tables += counts.tables
         if gram.suffix != ROOT:
@@ -51,8 +53,12 @@ def _reseat(seating: Seating, customers: Array, rows: Array) -> bool:
 
 
 def renumbered(shared: Array, new_ids: Array) -> Array:
-    """The same tables after their nodes took new ids, in the same order."""
-    return np.column_stack([new_ids[shared[:, 0]], shared[:, 1:]])
+    """The same tables after their nodes took new ids."""
+    dishes = new_ids[shared[:, 0]]
+    order = np.argsort(dishes, kind="stable")
+    rows = shared.take(order, axis=0)
+    rows[:, 0] = dishes[order]
+    return rows
 
 
 def restore_tables(seating: Seating, customers: Array, shared: Array) -> None:
