@@ -7,6 +7,8 @@ import pytest
 
 import jaxlm
 from jaxlm.cli.main import run
+from jaxlm_reference.records import lines_of
+from jaxlm_reference.snapshot import path_counts
 
 GROUPS = {
     "det": ["the", "a"],
@@ -115,3 +117,17 @@ def cli(capsys, folder):
         return err if fails else out
 
     return call
+
+
+def plain_backing_off(model, gram, latent):
+    """What a latent model gives an n-gram's last word, by Teh's recursion, if its samples give `latent`."""
+    snapshot, ids = model._plain.snapshot, list(map(model.vocabulary.id_of, gram))
+    counts = path_counts(snapshot, lines_of(np.array(ids), np.array([len(ids)])))
+    c_w, t_w, c, t = (each[:, 0].T for each in counts[:4])
+    kept = model.plain_weight[0] * counts.base + (1 - model.plain_weight[0]) * latent
+    for depth, (share, d, theta) in enumerate(
+        zip(model.plain_weight, snapshot.discount, snapshot.strength, strict=True)
+    ):
+        own = share * (c_w[depth] - d * t_w[depth]) + (1 - share) * (c[depth] - d * t[depth]) * latent
+        kept = (own + (theta + d * t[depth]) * kept) / (theta + c[depth])
+    return kept.mean()

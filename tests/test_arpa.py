@@ -1,7 +1,6 @@
 """ARPA export, read back by the independent `arpa` package, and by KenLM where it is installed."""
 
 import bz2
-import copy
 import gzip
 import itertools
 import lzma
@@ -12,7 +11,7 @@ import numpy as np
 import pytest
 
 import jaxlm
-from conftest import grammar_sentences, random_sentences
+from conftest import grammar_sentences, plain_backing_off, random_sentences
 from jaxlm_reference.lwlm import with_repeated_ngrams
 from jaxlm_reference.snapshot.scoring import probability
 
@@ -103,9 +102,7 @@ def latent_probability(model, gram):
                 for latent in ([1] if word == 1 else range(2, len(model.words)))
             }
         each.append(sum(paths.values()) / before)
-    plain = copy.copy(model)
-    plain.plain_weight = 1.0
-    return model.plain_weight * plain.prob(gram[-1], gram[:-1]) + (1 - model.plain_weight) * np.mean(each)
+    return plain_backing_off(model, gram, np.mean(each))
 
 
 @pytest.mark.parametrize("order", [1, 2, 4])

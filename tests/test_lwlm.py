@@ -10,7 +10,7 @@ from numpy.polynomial.laguerre import laggauss
 from numpy.polynomial.legendre import leggauss
 
 import jaxlm
-from conftest import GROUPS, grammar_sentences, random_sentences
+from conftest import GROUPS, grammar_sentences, plain_backing_off, random_sentences
 from jaxlm.checks import ExactPosterior, Hyperparameters
 from jaxlm.models.lwlm.views import Classes
 from jaxlm_reference.snapshot.scoring import probability
@@ -212,15 +212,26 @@ def test_planted_synonyms_come_back():
 def test_sentences_are_generated_with_the_probability_that_they_score(beam):
     """The parts disagree here, so that drawing each sentence whole from one of them is far out."""
     model = jaxlm.LWLM(2, alpha=30.0).fit([list("ab"), list("ba")] * 20, sweeps=4, chains=2, samples=1)
-    model.beam, model.plain_weight = beam, 0.5
+    model.beam, model.plain_weight = beam, [0.1, 0.8]
     assert_generates_as_scored(model, 6000)
+
+
+def test_the_plain_model_keeps_its_share_of_each_depth_and_backs_off_to_the_samples(latent):
+    model, sentence = copy.copy(latent), ["the", "cat", "sees", "a", "gnu", "on", "monday", "</s>"]
+    model.plain_weight = 0
+    alone = np.exp(model.log_probs([sentence]))
+    for model.plain_weight in ([0.1, 0.9, 0.4], 0.3, 1):
+        expected = [plain_backing_off(model, ["<s>", *sentence[: n + 1]], p) for n, p in enumerate(alone)]
+        np.testing.assert_allclose(np.exp(model.log_probs([sentence])), expected, rtol=1e-10)
+    with pytest.raises(jaxlm.InputError, match="1 or 3 numbers"):
+        model.plain_weight = [0.5, 0.5]
 
 
 def test_valid_text_chooses_the_best_weight(sentences):
     valid = grammar_sentences(30, seed=2)
     model = jaxlm.LWLM(2).fit(sentences[:40], sweeps=6, chains=1, valid=valid)
     best = model.perplexity(valid, with_oov=True)
-    for model.plain_weight in (0.0, 0.25, 0.5, 0.75, 1.0):
+    for model.plain_weight in itertools.combinations_with_replacement(np.linspace(0, 1, 5), 2):
         assert best <= model.perplexity(valid, with_oov=True) + 1e-4
 
 

@@ -105,19 +105,18 @@ class Widened(Predictor):
         return Part(model, self.own_ids, self.shares, self.common_ids)
 
 
-def best_weights(parts: Sequence[Predictor], lines: Lines, counted: Array) -> Array:
-    """The weights that give the words under the mask `counted` the highest likelihood.
+def best_weights(each: Array) -> Array:
+    """The weights that give some words the highest likelihood. `each` is their probabilities, by part.
 
     The mean log likelihood less the sum of the weights is concave, and at its peak they sum to 1.
     """
     from scipy.optimize import minimize
 
-    each = np.column_stack([part.probabilities(lines)[counted] for part in parts])
-
     def loss(weights: Array) -> tuple[float, Array]:
         mixed = each @ weights
         return weights.sum() - np.log(mixed).mean(), 1 - (1 / mixed) @ each / len(mixed)
 
-    even, bounds = np.full(len(parts), 1 / len(parts)), [(_LEAST_WEIGHT, 1)] * len(parts)
+    parts = each.shape[1]
+    even, bounds = np.full(parts, 1 / parts), [(_LEAST_WEIGHT, 1)] * parts
     found = minimize(loss, even, jac=True, bounds=bounds, method="L-BFGS-B", tol=1e-12).x
     return np.asarray(found / found.sum())

@@ -66,7 +66,7 @@ class Slices:
         if id(problem) not in self._on_cluster:  # as a task's result, the corpus goes to each worker once
             self._on_cluster[id(problem)] = dask._client.submit(lambda: chain_of, **dask._kwargs | _IMPURE)
         work = partial(work, cancelled=_cancelled_by_dask)
-        return dask.submit(work, self._on_cluster[id(problem)], **_IMPURE)  # type: ignore[no-any-return]
+        return dask.submit(work, self._on_cluster[id(problem)], **_IMPURE)
 
     @staticmethod
     def received(batch: Chains, states: list[Any] | None) -> Chains:

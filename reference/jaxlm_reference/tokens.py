@@ -33,7 +33,7 @@ class Spellings(NamedTuple):
     slots: Array  # (a power of two,) _SLOT: empty where the size is 0
     text: Array  # uint8: each token, and a newline
     starts: Array  # (len(slots) / 2 + 1,) int64: of each in `text`, and of the next to come
-    count: Array  # (1,) int64
+    met: Array  # (1,) int64: how many they are
 
 
 @kernel
@@ -75,12 +75,12 @@ def _is_spelt(table: Spellings, number: int, token: Array) -> bool:
 
 @inline
 def _add(table: Spellings, token: Array) -> int:
-    number = table.count[0]
+    number = table.met[0]
     start = table.starts[number]
     for position in range(len(token)):
         table.text[start + position] = token[position]
     table.text[start + len(token)], table.starts[number + 1] = _NEWLINE, start + len(token) + 1
-    table.count[0] += 1
+    table.met[0] += 1
     return as_int64(number)
 
 
@@ -116,8 +116,8 @@ def _numbers(table: Spellings, tokens: _Tokens, adding: bool) -> Array:
 def _table_of(text: bytes, spare: int = 0) -> Spellings:
     tokens = _tokens_of(text)[0]
     slots = 4 << (len(tokens.spans) + spare).bit_length()
-    starts, count = np.zeros(slots // 2 + 1, np.int64), np.zeros(1, np.int64)
-    table = Spellings(np.zeros(slots, _SLOT), np.empty(len(text), np.uint8), starts, count)
+    starts, met = np.zeros(slots // 2 + 1, np.int64), np.zeros(1, np.int64)
+    table = Spellings(np.zeros(slots, _SLOT), np.empty(len(text), np.uint8), starts, met)
     _numbers(table, tokens, True)
     return table
 
@@ -125,7 +125,7 @@ def _table_of(text: bytes, spare: int = 0) -> Spellings:
 def spellings_of(words: Sequence[str]) -> Spellings:
     """Each word's number is its position."""
     table = _table_of("\n".join([*words, ""]).encode())
-    require(table.count[0] == len(words), "a word holds white space")
+    require(table.met[0] == len(words), "a word holds white space")
     return table
 
 
@@ -133,7 +133,7 @@ class Splitter:
     """Tokens that are not `known` are numbered on from those, in the order in which it first meets them."""
 
     def __init__(self, known: Spellings) -> None:
-        self._known, self._met = known, _table_of(b"")
+        self._known, self._own = known, _table_of(b"")
 
     def split(self, text: str) -> tuple[Array, Array, list[str]]:
         """Each token's number, each line's count of tokens, and the new tokens. Lines end in newlines."""
@@ -143,14 +143,14 @@ class Splitter:
         numbers = _numbers(self._known, tokens, False)
         if not len(unknown := np.flatnonzero(numbers == NONE)):
             return numbers, lengths, []
-        met, used = self._met, self._met.starts[self._met.count[0]]
-        if 2 * (met.count[0] + len(unknown)) >= len(met.slots):
-            met = _table_of(met.text[:used].tobytes(), len(unknown))
-        if used + len(tokens.text) > len(met.text):
-            met = met._replace(text=lengthened(met.text, 2 * (used + len(tokens.text))))
-        others, self._met = tokens._replace(spans=tokens.spans.take(unknown, axis=0)), met
-        numbers[unknown] = self._known.count[0] + _numbers(met, others, True)
-        new = met.text[used : met.starts[met.count[0]]].tobytes().decode("utf-8", "surrogatepass")
+        own, used = self._own, self._own.starts[self._own.met[0]]
+        if 2 * (own.met[0] + len(unknown)) >= len(own.slots):
+            own = _table_of(own.text[:used].tobytes(), len(unknown))
+        if used + len(tokens.text) > len(own.text):
+            own = own._replace(text=lengthened(own.text, 2 * (used + len(tokens.text))))
+        others, self._own = tokens._replace(spans=tokens.spans.take(unknown, axis=0)), own
+        numbers[unknown] = self._known.met[0] + _numbers(own, others, True)
+        new = own.text[used : own.starts[own.met[0]]].tobytes().decode("utf-8", "surrogatepass")
         return numbers, lengths, new.split("\n")[:-1]
 
 

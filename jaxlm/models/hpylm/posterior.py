@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from jaxlm.files.flat import Arrays, flatten, unflatten
+from jaxlm.limits import MAX_ORDER
 from jaxlm.machine import cores, side_by_side
 from jaxlm.models.predictor import Drawer, Predictor
 from jaxlm.text.vocabulary import Vocabulary
@@ -16,6 +17,7 @@ from jaxlm_reference.records import UNKNOWN, Array, Hyperparameters, Lines, divi
 from jaxlm_reference.snapshot import Snapshot
 
 _WORDS_WORTH_A_THREAD = 10_000
+_WHOLE = np.ones(MAX_ORDER)  # of each depth's term
 
 
 @dataclass
@@ -34,13 +36,14 @@ class HpylmPosterior(Predictor):
         return kept.one_query(self.snapshot)
 
     @cached_property
-    def _context(self) -> slice:
+    def context(self) -> slice:
+        """Of the words so far, those that count."""
         length = len(self.snapshot.trie.levels) - 3
         return slice(-length, None) if length else slice(0)
 
     def read(self, state: tuple[int, ...], words: Sequence[int]) -> tuple[tuple[int, ...], float]:
         ids = (*state, *words)
-        return ids[self._context], self._probability(np.array(ids, np.int32))
+        return ids[self.context], self._probability(np.array(ids, np.int32))
 
     def probabilities(self, lines: Lines) -> Array:
         parts = min(cores(), len(lines.words) // _WORDS_WORTH_A_THREAD)
@@ -48,8 +51,8 @@ class HpylmPosterior(Predictor):
             return kept.probabilities(self.snapshot, lines)
         return np.concatenate(side_by_side(partial(kept.probabilities, self.snapshot), divided(lines, parts)))
 
-    def distribution(self, state: tuple[int, ...]) -> Array:
-        probabilities = kept.distribution(self.snapshot, np.array(state, np.int32))
+    def distribution(self, state: tuple[int, ...], shares: Array = _WHOLE) -> Array:
+        probabilities = kept.distribution(self.snapshot, np.array(state, np.int32), shares)
         probabilities[UNKNOWN] += self.words_outside * probabilities[-1]
         return probabilities[:-1]
 

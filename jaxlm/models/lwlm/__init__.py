@@ -8,6 +8,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxlm.errors import InputError
 from jaxlm.files.flat import Arrays
@@ -18,11 +19,12 @@ from jaxlm.models.base import NgramModel
 from jaxlm.models.hpylm.chain import hpylm_chains, posterior_of
 from jaxlm.models.hpylm.posterior import HpylmPosterior
 from jaxlm.models.lwlm import views
+from jaxlm.models.lwlm.backing_off import BackingOff, best_shares, usual_shares
 from jaxlm.models.lwlm.chain import latent_posterior_of, lwlm_chains
 from jaxlm.models.lwlm.export import latent_backoff_model
 from jaxlm.models.lwlm.posterior import LwlmPosterior, SamplePredictor
 from jaxlm.models.lwlm.views import DecodedWord, Pair, Ranked
-from jaxlm.models.mixing import Mixed, best_weights
+from jaxlm.models.mixing import Mixed
 from jaxlm.models.predictor import Predictor
 from jaxlm.models.settings import Settings
 from jaxlm.models.trainable import Run
@@ -32,10 +34,9 @@ from jaxlm.text.vocabulary import shown
 from jaxlm.training.options import Effort, Training
 from jaxlm.training.slices import Chains
 from jaxlm_reference import hpylm, lwlm
-from jaxlm_reference.records import START, Lines, checked_array, joined, require
-from jaxlm_reference.snapshot import BackoffModel, backoff_model
+from jaxlm_reference.records import Array, Lines, checked_array, joined, require
+from jaxlm_reference.snapshot import BackoffModel
 
-DEFAULT_PLAIN_WEIGHT = 0.3  # chosen on validation text
 DECODING_BEAM = 5000
 _PLAIN_SAMPLES = 8
 
@@ -59,8 +60,8 @@ def _checked_beam(name: str, beam: int) -> float:
 class LWLM(NgramModel):
     """The latent words language model: latent words follow an HPYLM, and emit the observed ones.
 
-    Predictions average all kept samples, mixed with a plain HPYLM at `plain_weight`. They keep each latent
-    history that has at least 1 / `beam` of the probability.
+    Predictions average all kept samples, and a plain HPYLM backs off to that by `plain_weight`. They keep
+    each latent history that has at least 1 / `beam` of the probability.
 
     Args:
         alpha: a symmetric Dirichlet emission prior, in place of a Pitman-Yor process with sampled parameters.
@@ -125,22 +126,20 @@ class LWLM(NgramModel):
                 latent_posterior_of(chains[1:], self.order),
             )
             if valid is not None:
-                self.plain_weight = best_weights(self._parts(), valid, valid.words != START)[0]
+                self.plain_weight = best_shares(self._plain, self._mean_of_samples(), valid)
             elif not further:
-                self.plain_weight = DEFAULT_PLAIN_WEIGHT
+                self.plain_weight = usual_shares(self.order)
             return chains[1:]
 
         return Run(chains, finish)
 
     def _posterior_arrays(self) -> Arrays:
         return (
-            {"plain_weight": np.array([self.plain_weight])}
-            | self._plain.arrays("plain")
-            | self._latent.arrays("latent")
+            {"plain_weight": self.plain_weight} | self._plain.arrays("plain") | self._latent.arrays("latent")
         )
 
     def _restore_posterior(self, arrays: Arrays) -> None:
-        self.plain_weight = checked_array("plain_weight", arrays["plain_weight"], np.float64, 1)[0]
+        self.plain_weight = checked_array("plain_weight", arrays["plain_weight"], np.float64, None)
         self._plain = HpylmPosterior.from_arrays(arrays, self.order, self.vocabulary, "plain")
         self._latent = LwlmPosterior.from_arrays(arrays, self.order, len(self.words), "latent")
         require({"accepted", "proposed"} <= set(self._trace), "the trace lacks the tallies of moves")
@@ -149,7 +148,7 @@ class LWLM(NgramModel):
     def own_facts(self) -> Rows:
         return [
             ("acceptance rate", f"{self.acceptance_rate:.4f}"),
-            ("weight of the plain HPYLM", f"{self.plain_weight:.3f}"),
+            ("weight of the plain HPYLM by depth", " ".join(f"{share:.2f}" for share in self.plain_weight)),
         ]
 
     def own_sections(self) -> list[Section]:
@@ -161,15 +160,19 @@ class LWLM(NgramModel):
         return [Section("Word groups", "Averaged over every sample of every chain.", rows)]
 
     @property
-    def plain_weight(self) -> float:
-        """The plain HPYLM's share of every prediction."""
-        return self._plain_weight
+    def plain_weight(self) -> Array:
+        """The share of its own predictions that the plain HPYLM keeps at each depth, root first.
+
+        It can be set, also to one number for all: 1 is the plain model alone, and 0 the latent one.
+        """
+        return self._shares.copy()
 
     @plain_weight.setter
-    def plain_weight(self, weight: float) -> None:
-        if not 0 <= weight <= 1:
-            raise InputError(f"plain_weight must be from 0 to 1, not {weight}")
-        self._plain_weight = float(weight)
+    def plain_weight(self, weight: ArrayLike) -> None:
+        shares = np.array(weight, float).ravel()
+        if len(shares) not in (1, self.order) or not ((shares >= 0) & (shares <= 1)).all():
+            raise InputError(f"plain_weight must be 1 or {self.order} numbers from 0 to 1, not {weight!r}")
+        self._shares = shares * np.ones(self.order)
 
     @property
     def samples(self) -> list[lwlm.Sample]:
@@ -181,14 +184,14 @@ class LWLM(NgramModel):
         """Of proposed changes of latent word, the share that the exact correction let through."""
         return float(self._trace["accepted"].sum() / max(self._trace["proposed"].sum(), 1))
 
-    def _parts(self) -> tuple[Predictor, Predictor]:
+    def _mean_of_samples(self) -> Predictor:
         beam = _checked_beam("beam", self.beam)
         each = [SamplePredictor(sample, beam) for sample in self.samples]
-        return self._plain, Mixed(each, [1 / len(each)] * len(each))
+        return Mixed(each, [1 / len(each)] * len(each))
 
     @property
     def _predictor(self) -> Predictor:
-        return Mixed(self._parts(), (self.plain_weight, 1 - self.plain_weight))
+        return BackingOff(self._plain, self._shares, self._mean_of_samples())
 
     def seating(self) -> hpylm.Seating:
         """A copy of the first chain's last seating of latent n-grams, in the sampler's own form."""
@@ -197,7 +200,7 @@ class LWLM(NgramModel):
     def _backoff_model(self, words: int | None, seed: int) -> BackoffModel:
         by_age = zip(*map(reversed, self._latent.samples), strict=False)  # chains differ more than samples
         latest_first = [sample for kept in by_age for sample in kept]
-        plain, text = backoff_model(self._plain.snapshot), self._latent.checked_text()
+        plain, text = self._plain.snapshot, self._latent.checked_text()
         return latent_backoff_model(plain, self.plain_weight, latest_first, text, words, seed)
 
     def _last(self, chain: int) -> lwlm.Sample:

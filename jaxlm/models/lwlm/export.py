@@ -7,14 +7,16 @@ import numpy as np
 
 from jaxlm.limits import MAX_TOKENS, require_integer, require_memory
 from jaxlm.machine import thread_pool
+from jaxlm.models.lwlm.backing_off import backed_off
 from jaxlm_reference import hpylm, lwlm
 from jaxlm_reference.records import Array, Lines
-from jaxlm_reference.snapshot import BackoffModel, interpolated, whole_part
+from jaxlm_reference.snapshot import BackoffModel, Snapshot, contexts_after, normalised, terms_of
 from jaxlm_reference.tokens import with_boundaries
 
 # Chosen on validation text, for a file and a time that stay modest.
 _WORDS_FOR_A_TOKEN, _MOST_WORDS, _MOST_SAMPLES, _BEAM = 40, 36_000_000, 6, 50.0
 _PIECES = 16  # of the vocabulary, for threads to share
+_BLOCK = 1 << 18
 
 
 def _generated(samples: Sequence[lwlm.Sample], text: Lines, words: int, seed: int) -> Array:
@@ -30,9 +32,20 @@ def _generated(samples: Sequence[lwlm.Sample], text: Lines, words: int, seed: in
         return np.concatenate(list(pool.map(draw, range(len(samples)))))
 
 
+def _put_plain_first(plain: Snapshot, shares: Array, grams: Array, probability: Array) -> None:
+    """Turn each n-gram's latent probability into that of the plain model backing off to it."""
+    contexts, start = np.zeros(len(grams), np.int64), 1
+    while start < len(grams):  # in blocks whose prefixes all come before them
+        ahead = grams["prefix"][start : start + _BLOCK]
+        block = slice(start, start := start + int(np.count_nonzero(ahead < start)))
+        before, words = contexts[grams["prefix"][block]], grams["word"][block].astype(np.int32)
+        contexts[block] = contexts_after(plain, before, words)
+        probability[block] = backed_off(terms_of(plain, before, words), shares, probability[block])
+
+
 def latent_backoff_model(
-    plain: BackoffModel,
-    plain_weight: float,
+    plain: Snapshot,
+    shares: Array,
     samples: Sequence[lwlm.Sample],
     text: Lines,
     words: int | None,
@@ -52,6 +65,5 @@ def latent_backoff_model(
             fill = partial(lwlm.ngram_probabilities, sample.reader, trie, beam=_BEAM, out=own)
             list(pool.map(fill, (vocabulary[piece::_PIECES].copy() for piece in range(_PIECES))))
             mean += own / len(samples)
-    # The latent part lists every n-gram of the two, so `interpolated` works out the back-off weights.
-    latent = BackoffModel(trie, np.ones(nodes, np.bool_), mean, np.ones(trie.levels[-2]))
-    return interpolated([whole_part(plain), whole_part(latent)], (plain_weight, 1 - plain_weight))
+    _put_plain_first(plain, shares, trie.lookup.grams, mean)
+    return normalised(trie, mean, np.ones(trie.levels[-2]))

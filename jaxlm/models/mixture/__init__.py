@@ -8,6 +8,8 @@ from functools import cached_property
 from numbers import Real
 from typing import Any, Self
 
+import numpy as np
+
 from jaxlm.errors import InputError
 from jaxlm.files.flat import Arrays, flatten, unflatten
 from jaxlm.models import model_class
@@ -103,7 +105,8 @@ class Mixture(Model):
         counted[valid.unseen_at] = False
         if not counted.any():
             raise InputError("the `valid` text is empty, or has no word that the models know")
-        self._weights = tuple(best_weights(self._part_predictors(), valid.lines, counted).tolist())
+        each = [part.probabilities(valid.lines)[counted] for part in self._part_predictors()]
+        self._weights = tuple(best_weights(np.column_stack(each)).tolist())
 
     def _backoff_model(self, words: int | None, seed: int) -> BackoffModel:
         used = [number for number, weight in enumerate(self.weights) if weight]

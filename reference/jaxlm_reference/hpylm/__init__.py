@@ -23,7 +23,7 @@ from jaxlm_reference.support.invariants import check_index
 from jaxlm_reference.support.jit import kernel
 from jaxlm_reference.support.level_order import depths, index_lines, levels_of, trie_of
 from jaxlm_reference.support.occurrences import by_context, occurrences_of, pass_up, tally
-from jaxlm_reference.support.rng import new_rng
+from jaxlm_reference.support.rng import generator_from, new_rng
 from jaxlm_reference.support.shared_tables import renumbered, restore_tables, shared_tables
 
 __all__ = [
@@ -32,6 +32,7 @@ __all__ = [
     "Seating",
     "arrival_order",
     "freeze",
+    "generator_from",
     "index_text",
     "keep",
     "movable",
@@ -223,8 +224,8 @@ def freeze(text: IndexedText, chains: Sequence[Samples]) -> Snapshot:
     kept = (
         chains[0] if len(chains) == 1 else Samples(*(np.dstack(each) for each in zip(*chains, strict=True)))
     )
-    counts = _counts(text, kept)
-    return snapshot_of(_trie(text), *counts, text.group, *kept.hyperparameters, text.base)
+    discount, strength = kept.hyperparameters
+    return snapshot_of(_trie(text), *_counts(text, kept), text.group, discount, strength, text.base)
 
 
 def thaw(snapshot: Snapshot, tables: Array) -> Seating:

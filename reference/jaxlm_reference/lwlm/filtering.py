@@ -355,7 +355,8 @@ def read_lines(reader: Reader, belief: Array, lines: Lines, beam: float) -> tupl
 def _predict_words(reader: Reader, belief: Array, reach: Array, latent: Array, out: Array) -> None:
     model, emitters, leak = reader.model, reader.emitters, 0.0
     for entry in range(len(belief) - 1, 0, -1):
-        reach[belief[entry].parent] += add_dishes(model, belief[entry].context, 0, reach[entry], latent)
+        backoff = add_dishes(model, belief[entry].context, 0, reach[entry], latent)
+        reach[belief[entry].parent] += reach[entry] * backoff
     for word in range(len(latent)):
         latent[word] += reach[0] * model.root[word, 0]
         leak += latent[word] * emitters.backoff[word]

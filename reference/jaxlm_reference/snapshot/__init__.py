@@ -10,10 +10,11 @@ from jaxlm_reference.snapshot.generation import (
     draw_sentences,
     running_totals,
 )
-from jaxlm_reference.snapshot.interpolation import Part, interpolated, whole_part
+from jaxlm_reference.snapshot.interpolation import Part, interpolated, normalised
 from jaxlm_reference.snapshot.samples import Snapshot, customers_of
 from jaxlm_reference.snapshot.scoring import distribution, one_query, path_counts, probabilities
 from jaxlm_reference.snapshot.storage import StoredSnapshot, checked_tables, restored, stored
+from jaxlm_reference.snapshot.terms import Terms, contexts_after, terms_in, terms_of
 
 __all__ = [
     "BackoffModel",
@@ -21,9 +22,11 @@ __all__ = [
     "RunningTotals",
     "Snapshot",
     "StoredSnapshot",
+    "Terms",
     "arpa_sections",
     "backoff_model",
     "checked_tables",
+    "contexts_after",
     "customers_of",
     "distribution",
     "draw_each",
@@ -31,6 +34,7 @@ __all__ = [
     "draw_next",
     "draw_sentences",
     "interpolated",
+    "normalised",
     "one_query",
     "path_counts",
     "probabilities",
@@ -38,5 +42,6 @@ __all__ = [
     "restored",
     "running_totals",
     "stored",
-    "whole_part",
+    "terms_in",
+    "terms_of",
 ]

@@ -27,12 +27,6 @@ class Part(NamedTuple):
     common_ids: Array  # (its words,) int32: the mean's id for each
 
 
-def whole_part(model: BackoffModel) -> Part:
-    """A model that has all of the mean's words, under the same ids."""
-    ids = np.arange(model.trie.levels[2] - unigram(0), dtype=np.int32)
-    return Part(model, ids, np.ones(len(ids)), ids)
-
-
 @kernel
 def _add_grams(index: Index, part: Part, nodes: Array) -> None:
     grams = part.model.trie.lookup.grams
@@ -77,7 +71,13 @@ def interpolated(parts: Sequence[Part], weights: Sequence[float]) -> BackoffMode
         own, own_backoff = np.zeros(len(grams)), np.ones(len(grams))
         _look_up(grams, part, np.empty(len(grams), np.int32), own, own_backoff)
         probability += weight * own * part.shares[grams["word"]]
-        backoff += weight * own_backoff[:contexts]  # stands where the remainder cannot be measured
+        backoff += weight * own_backoff[:contexts]
+    return normalised(trie, probability, backoff)
+
+
+def normalised(trie: Trie, probability: Array, backoff: Array) -> BackoffModel:
+    """It lists all these n-grams. `backoff` stays as given only where the remainder cannot be measured."""
+    grams, contexts = trie.lookup.grams, len(backoff)
     longer = slice(trie.levels[2], None)
     left, unlisted = (
         1 - np.bincount(grams["prefix"][longer], listed, contexts)

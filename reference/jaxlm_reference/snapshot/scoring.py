@@ -15,6 +15,7 @@ from jaxlm_reference.snapshot.samples import (
     Snapshot,
     context_of,
     context_weights,
+    depth_of,
     order_of,
     predict_and_advance,
     table_weight,
@@ -179,27 +180,30 @@ def one_query(snapshot: Snapshot) -> Callable[[Array], float]:
 
 @inline
 def add_dishes(snapshot: Snapshot, context: int, sample: int, reach: float, out: Array) -> float:
-    """Add what a restaurant's own tables give each word, times `reach`. Returns what reaches its parent."""
+    """Add what a restaurant's own tables give each word, times `reach`. Returns its backoff."""
     scale, backoff, discount = context_weights(snapshot, context, sample)
     for dish in range(snapshot.trie.first_dish[context], snapshot.trie.first_dish[context + 1]):
         own = table_weight(snapshot, snapshot.dishes.row[dish], sample, discount)
         out[snapshot.trie.lookup.grams[dish].word] += reach * scale * own
-    return reach * backoff
+    return backoff
 
 
 @kernel
-def _add_contexts(snapshot: Snapshot, words: Array, reach: Array, out: Array) -> None:
+def _add_contexts(snapshot: Snapshot, words: Array, shares: Array, reach: Array, out: Array) -> None:
     context = context_of(snapshot, words)
-    while context != ROOT:
+    for depth in range(depth_of(snapshot, context), 0, -1):
         for sample in range(len(reach)):
-            reach[sample] = add_dishes(snapshot, context, sample, reach[sample], out)
+            reach[sample] *= add_dishes(snapshot, context, sample, shares[depth] * reach[sample], out)
         context = snapshot.trie.lookup.grams[context].suffix
 
 
-def distribution(snapshot: Snapshot, context: Array) -> Array:
-    """(words + 1,): the probability of each next word, and last that of one outside the vocabulary."""
+def distribution(snapshot: Snapshot, context: Array, shares: Array) -> Array:
+    """(words + 1,): the probability of each next word, and last that of one outside the vocabulary.
+
+    It counts only these `shares` of each depth's term.
+    """
     words, samples = snapshot.root.shape
     reach, out = np.full(samples, 1 / samples), np.zeros(words)
-    _add_contexts(snapshot, context, reach, out)
-    out += snapshot.root @ reach
+    _add_contexts(snapshot, context, shares, reach, out)
+    out += snapshot.root @ (shares[0] * reach)
     return out

@@ -5,13 +5,15 @@ A node is an n-gram. It names both a *dish* (its last word, in the restaurant of
 both. Nodes are only ever appended, so ids hold still inside a kernel; `level_order` frees the unused ones.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from jaxlm_reference.records import Array
 from jaxlm_reference.support.jit import Id, as_int64, inline, kernel, prefetch, record
 from jaxlm_reference.support.rng import scramble
+
+Words = TypeVar("Words", int, Array)
 
 ROOT = 0  # the empty n-gram
 NONE = -1
@@ -36,7 +38,7 @@ class Trie(NamedTuple):
 
 
 @inline
-def unigram(word: int) -> int:
+def unigram(word: Words) -> Words:
     """The node of a word, in an index in level order that holds its whole vocabulary."""
     return word + 1
 
