@@ -13,7 +13,7 @@ from jaxlm.text.vocabulary import Vocabulary
 from jaxlm_reference.records import START
 from jaxlm_reference.snapshot import probabilities
 from jaxlm_reference.support.index import index_of, only_root
-from jaxlm_reference.support.level_order import index_lines
+from jaxlm_reference.support.text_ngrams import index_lines
 from timing import Rows, command, seconds, shown
 
 

@@ -10,7 +10,7 @@ MAX_ORDER = 32
 MAX_LATENT_ORDER = 10  # a product of `order` probabilities must not underflow
 MAX_WORD_LENGTH = 4096
 MAX_TOKENS = 2_000_000_000  # counts are 32-bit
-MAX_NGRAMS = 700_000_000  # the index grows by half at a time, up to 2**30 nodes
+MAX_NGRAMS = 700_000_000  # with room to spare in an index of 2**30 nodes
 
 _WORTH_ASKING = 2**24  # bytes; asking the system takes longer than small jobs do
 
@@ -39,4 +39,4 @@ def require_room_for_jax() -> None:
 def require_ngrams(ngrams: int) -> None:
     if ngrams > MAX_NGRAMS:
         raise InputError(f"the text has over {MAX_NGRAMS:,} distinct n-grams: lower the order")
-    require_memory(50 * ngrams, f"a text of {ngrams:,} or more distinct n-grams")
+    require_memory(30 * ngrams, f"a text of {ngrams:,} or more distinct n-grams")

@@ -1,7 +1,9 @@
 """The memory and cores that this process may use, under a container's limits and `ulimit`."""
 
+import ctypes
 import math
 import os
+import platform
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -57,6 +59,12 @@ def free_memory() -> float:
                 use = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
                 room.append(left + int(use[f"{prefix}inactive_file"]) + int(use[f"{prefix}active_file"]))
     return max(min(*room, room_under_ulimit()), 0)
+
+
+def give_back_memory() -> None:
+    """glibc keeps freed arrays of under 32 MB for the thread that made them, and chains have others."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @cache

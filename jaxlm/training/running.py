@@ -11,7 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from jaxlm.errors import CapWarning
-from jaxlm.machine import cores, thread_pool
+from jaxlm.machine import cores, give_back_memory, thread_pool
 from jaxlm.maths.diagnostics import worst_of
 from jaxlm.training.checkpoint import Checkpoint
 from jaxlm.training.options import Schedule, Training
@@ -96,6 +96,7 @@ def run_chains(chains: Chains, training: Training, fingerprint: dict[str, Any]) 
         prior = chains[0].problem.sampler.prior_digest()
         checkpoint = Checkpoint(training.checkpoint, fingerprint | {"prior": prior})
         chains[:] = checkpoint.resumed(chains)
+    give_back_memory()
     with ExitStack() as owned:
         executor = training.executor
         if executor is None:
@@ -119,3 +120,4 @@ def run_chains(chains: Chains, training: Training, fingerprint: dict[str, Any]) 
             raise
     for number in range(len(chains)):
         chains[number] = chains[number].asleep()
+    give_back_memory()

@@ -13,7 +13,8 @@ import numpy as np
 from jaxlm_reference.records import START, Array, Lines
 from jaxlm_reference.support.index import Trie, index_of, only_root
 from jaxlm_reference.support.jit import inline, kernel, prefetch, record
-from jaxlm_reference.support.level_order import index_lines, trie_of
+from jaxlm_reference.support.level_order import trie_of
+from jaxlm_reference.support.text_ngrams import index_lines
 
 # All were chosen on validation text. Each array has an entry for n-grams of 1, 2, 3 and 4 words.
 # The tokens in which a count falls to 1/e, in the quick, slow and recurring caches:
@@ -52,7 +53,10 @@ class Caches(NamedTuple):
 
 def empty_caches(lines: Lines, probabilities: Array, is_kept: Array) -> Caches:
     """Ready to `read` this document."""
-    grams, _, nodes = index_lines(only_root(), 0, lines, len(SPANS))
+    words, renumbered = np.unique(lines.words, return_inverse=True)  # a document has few of a model's words
+    own = lines._replace(words=renumbered.astype(np.int32))
+    grams, _, nodes = index_lines(only_root(), len(words), own, len(SPANS))
+    grams["word"] = words[grams["word"]]
     trie, low = trie_of(index_of(grams), len(SPANS)), 1 << _LOW_BITS
     ages = np.append(np.arange(low), np.arange(0, len(nodes), low))
     decays = np.exp(-np.minimum(ages[:, None] / SPANS[:, None], 200))  # denormal numbers are slow

@@ -21,10 +21,11 @@ from jaxlm_reference.snapshot.samples import BY_DEPTH, Snapshot, customers_of, g
 from jaxlm_reference.support.index import NONE, Trie, find_all, find_longest, index_of, only_root, with_slots
 from jaxlm_reference.support.invariants import check_index
 from jaxlm_reference.support.jit import kernel
-from jaxlm_reference.support.level_order import depths, index_lines, levels_of, trie_of
+from jaxlm_reference.support.level_order import depths, levels_of, trie_of
 from jaxlm_reference.support.occurrences import by_context, occurrences_of, pass_up, tally
 from jaxlm_reference.support.rng import generator_from, new_rng
 from jaxlm_reference.support.shared_tables import renumbered, restore_tables, shared_tables
+from jaxlm_reference.support.text_ngrams import index_lines
 
 __all__ = [
     "IndexedText",
@@ -154,7 +155,7 @@ def step(text: IndexedText, seating: Seating, each: Map = map) -> None:
 
 def tables_of(text: IndexedText, seating: Seating) -> Array:
     """A chain's `shared_tables`, by the numbers of all the text's n-grams."""
-    return renumbered(shared_tables(seating), text.repeated.old_ids)
+    return shared_tables(seating, text.repeated.old_ids)
 
 
 def tokens_at(text: IndexedText) -> Array:

@@ -24,9 +24,10 @@ from jaxlm_reference.snapshot.samples import snapshot_of_seating
 from jaxlm_reference.summary import statistics_of
 from jaxlm_reference.support.index import ROOT, grams_as_integers, grams_as_records, index_of, only_root, used
 from jaxlm_reference.support.invariants import check_index
-from jaxlm_reference.support.level_order import depths, index_lines, levels_of
+from jaxlm_reference.support.level_order import depths, levels_of
 from jaxlm_reference.support.occurrences import tally
 from jaxlm_reference.support.shared_tables import renumbered, restore_tables, shared_tables
+from jaxlm_reference.support.text_ngrams import index_lines
 
 __all__ = [
     "BLANK",

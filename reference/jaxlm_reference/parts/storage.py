@@ -31,7 +31,7 @@ from jaxlm_reference.support.index import (
 )
 from jaxlm_reference.support.jit import Count, inline, kernel
 from jaxlm_reference.support.level_order import level_order
-from jaxlm_reference.support.shared_tables import renumbered, restore_tables, shared_tables
+from jaxlm_reference.support.shared_tables import restore_tables, shared_tables
 from jaxlm_reference.support.size_bins import NO_BIN
 
 MOST_LETTERS = 64  # of a spelt word, whose probability must not underflow
@@ -112,7 +112,7 @@ def stored(state: Seating) -> tuple[Stored, Array]:
     grams["word"][is_named] += (NAMED + renamed).astype(np.uint32) - words[is_named]
     grams["word"][is_spelt] += (SPELT + respelt[words[is_spelt] - SPELT]).astype(np.uint32) - words[is_spelt]
     grams, old_ids, new_ids = level_order(grams, keep, by_word=True)
-    tables, franchises = renumbered(shared_tables(state), new_ids), state.nest.franchises.copy()
+    tables, franchises = shared_tables(state, new_ids), state.nest.franchises.copy()
     franchises["root"] = new_ids[franchises["root"]]
     nest = Stored(
         grams_as_integers(grams),

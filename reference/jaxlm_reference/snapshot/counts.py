@@ -25,9 +25,9 @@ class Rows(NamedTuple):
 
 
 @kernel
-def _assign_rows(bounds: Array, rows: Array) -> tuple[int, int]:
+def _assign_rows(rows: Array) -> tuple[int, int]:
     narrow, wide = _CONSTANT_ROWS, 0
-    for node, bound in enumerate(bounds):
+    for node, bound in enumerate(rows):
         if bound < _CONSTANT_ROWS:
             rows[node] = bound
         elif bound < 256:
@@ -40,9 +40,8 @@ def _assign_rows(bounds: Array, rows: Array) -> tuple[int, int]:
 
 
 def rows_for(bounds: Array) -> Rows:
-    """For nodes with at most `bounds` customers, and at least one unless the bound is 0."""
-    row = np.empty(len(bounds), np.int32)
-    return Rows(row, *_assign_rows(bounds, row))
+    """For nodes with at most `bounds` customers, and at least one unless that is 0. It uses `bounds` up."""
+    return Rows(bounds, *_assign_rows(bounds))
 
 
 def blank_counts(rows: Rows, samples: int) -> Counts:
@@ -70,7 +69,7 @@ def store(counts: Counts, sample: int, records: Array, nodes: Array) -> None:
 def counts_of(customers: Array, tables: Array) -> Counts:
     """Those of a single sample."""
     customers, tables = np.ascontiguousarray(customers), np.ascontiguousarray(tables)
-    counts = blank_counts(rows_for(customers), 1)
+    counts = blank_counts(rows_for(customers.astype(np.int32)), 1)
     _store(counts, 0, customers, tables, None)
     return counts
 

@@ -1,55 +1,12 @@
-"""Fill an index from text, and put it in level order."""
+"""N-grams in level order: by length, and then by prefix."""
 
 import bisect
-from collections.abc import Callable
 
 import numpy as np
 
-from jaxlm_reference.records import Array, Lines
-from jaxlm_reference.support.index import (
-    GRAM,
-    ROOT,
-    Index,
-    Trie,
-    extend,
-    index_of,
-    lengthened,
-    prefetch_edge,
-    used,
-    with_room,
-)
+from jaxlm_reference.records import Array
+from jaxlm_reference.support.index import GRAM, ROOT, Index, Trie
 from jaxlm_reference.support.jit import kernel
-
-_BLOCK = 1 << 18
-
-
-@kernel
-def _lengthen(index: Index, lines: Lines, nodes: Array, size: int, start: int, stop: int) -> None:
-    """Move each position from its n-gram of `size - 1` words to that of `size`, if its line reaches so far.
-
-    Going backwards leaves the neighbour's shorter n-gram in place, and no look-up waits for another.
-    """
-    line = np.searchsorted(lines.bounds, stop)
-    for position in range(stop - 1, start - 1, -1):
-        while lines.bounds[line] > position:
-            line -= 1
-        if position > 16:
-            prefetch_edge(index, nodes[position - 17], lines.words[position - 16])
-        if position - lines.bounds[line] >= size - 1:
-            nodes[position] = extend(index, nodes[position - 1] if size > 1 else ROOT, lines.words[position])
-
-
-def _insert_lines(
-    grams: Array, lines: Lines, order: int, watch: Callable[[int], None]
-) -> tuple[Array, Array]:
-    index, nodes = index_of(grams), np.zeros(len(lines.words), np.int32)
-    for size in range(1, order + 1):
-        for stop in range(len(nodes), 0, -_BLOCK):
-            start = max(stop - _BLOCK, 0)
-            watch(int(index.size[0]))
-            index = with_room(index, stop - start)
-            _lengthen(index, lines, nodes, size, start, stop)
-    return used(index), nodes
 
 
 @kernel
@@ -102,28 +59,6 @@ def level_order(grams: Array, keep: Array | None = None, by_word: bool = False) 
     renamed, new_ids = np.empty(len(old_ids), GRAM), np.zeros(len(grams), np.int32)
     _rename(grams, old_ids, new_ids, renamed)
     return renamed, old_ids, new_ids
-
-
-def index_lines(
-    grams: Array,
-    vocabulary_size: int,
-    lines: Lines,
-    order: int,
-    watch: Callable[[int], None] = lambda _: None,
-) -> tuple[Array, Array, Array]:
-    """Add a vocabulary, and every n-gram of the lines, to n-grams in level order.
-
-    Returns them all in level order, the new id of each that was given, and the longest n-gram that ends at
-    each word. `watch` hears the number of nodes as it grows, and may raise to stop.
-    """
-    given, new_words = len(grams), np.arange(levels_of(grams, 1)[2] - 1, vocabulary_size)
-    grams = lengthened(grams, given + len(new_words))
-    grams["word"][given:] = new_words
-    grams, nodes = _insert_lines(grams, lines, order, watch)
-    grams, _, new_ids = level_order(grams)
-    for start in range(0, len(nodes), _BLOCK):  # in blocks, because NumPy widens its indices
-        nodes[start : start + _BLOCK] = new_ids[nodes[start : start + _BLOCK]]
-    return grams, new_ids[:given].copy(), nodes
 
 
 @kernel

@@ -10,9 +10,9 @@ from jaxlm_reference.support.size_bins import NO_BIN, first_size, next_size, put
 
 
 @kernel
-def _list_bins(seating: Seating, rows: Array) -> int:
+def _list_bins(seating: Seating, dishes: Array, rows: Array) -> int:
     listed = 0
-    for dish in range(seating.lookup.size[0]):
+    for dish in dishes:
         outer, exact = first_size(seating.bins, seating.dishes[dish].first_bin)
         while outer != NO_BIN:
             tables = seating.bins[exact]
@@ -22,10 +22,15 @@ def _list_bins(seating: Seating, rows: Array) -> int:
     return listed
 
 
-def shared_tables(seating: Seating) -> Array:
+def shared_tables(seating: Seating, new_ids: Array | None = None) -> Array:
     """(bins, 3) int32: rows of dish, size and number of tables, by dish and then largest first."""
+    dishes = np.flatnonzero(seating.dishes["first_bin"][: seating.lookup.size[0]])
+    dishes = dishes if new_ids is None else dishes[np.argsort(new_ids[dishes])]
     rows = np.empty((len(seating.bins), 3), np.int32)
-    return rows[: _list_bins(seating, rows)].copy()
+    rows = rows[: _list_bins(seating, dishes, rows)]
+    if new_ids is not None:
+        rows[:, 0] = new_ids[rows[:, 0]]
+    return rows
 
 
 @kernel
