@@ -1,6 +1,7 @@
 """Using a trained HPYLM on PTB, beside KenLM's Python module where it is installed."""
 
 import tempfile
+from contextlib import nullcontext
 from importlib.util import find_spec
 from itertools import cycle
 from pathlib import Path
@@ -10,16 +11,14 @@ import numpy as np
 import jaxlm
 from jaxlm.text.corpus import read_corpus
 from jaxlm.text.vocabulary import Vocabulary
-from jaxlm_reference.records import START
-from jaxlm_reference.snapshot import probabilities
-from jaxlm_reference.support.index import index_of, only_root
+from jaxlm_reference.support.index import only_root
 from jaxlm_reference.support.text_ngrams import index_lines
-from timing import Rows, command, seconds, shown
+from timing import Rows, command, one_core, seconds, shown
 
 
 def _read_and_index(text: Path) -> None:
     corpus = read_corpus(text, Vocabulary())
-    index_of(index_lines(only_root(), len(corpus.vocabulary), corpus.lines, 3)[0])
+    index_lines(only_root(), len(corpus.vocabulary), corpus.lines, 3)
 
 
 def _scoring(model: jaxlm.HPYLM, test: Path, folder: Path) -> Rows:
@@ -27,30 +26,24 @@ def _scoring(model: jaxlm.HPYLM, test: Path, folder: Path) -> Rows:
     tokens = len(model.log_probs(text))
     model.save(folder / "model")
     export = command("export", folder / "model", "-o", folder / "arpa", repeats=3)
-    rows, theirs = [(f"export, {name}", shown(export.seconds))], None
+    rows, peer = [(f"export, {name}", shown(export.seconds))], None
     if find_spec("kenlm"):
         import kenlm
 
-        reader = kenlm.Model(str(folder / "arpa"))
-        theirs = seconds(lambda: list(map(reader.score, lines)), 21)
-        perplexity = 10 ** (-sum(map(reader.score, lines)) / tokens)
-        rows.append(
-            (
-                f"perplexity of the export in KenLM, {name}",
-                f"{perplexity:.2f}; ours {model.perplexity(text):.2f}",
-            )
-        )
-    for source, work in (
-        ("ids", lambda: model.log_probs(text)),
-        (
-            "ids on one core",
-            lambda: np.log(probabilities(model.snapshot, text.lines)[text.lines.words != START]),
-        ),
-        ("a file", lambda: model.log_probs(test)),
-        ("token lists", lambda: model.log_probs(map(str.split, lines))),
+        peer = kenlm.Model(str(folder / "arpa")).score
+        perplexities = f"{10 ** (-sum(map(peer, lines)) / tokens):.2f}; ours {model.perplexity(text):.2f}"
+        rows.append((f"perplexity of the export in KenLM, {name}", perplexities))
+    for source, work, cores in (
+        ("ids", lambda: model.log_probs(text), nullcontext),
+        ("ids on one core", lambda: model.log_probs(text), one_core),
+        ("a file", lambda: model.log_probs(test), nullcontext),
+        ("a file on one core", lambda: model.log_probs(test), one_core),
+        ("token lists", lambda: model.log_probs(map(str.split, lines)), nullcontext),
     ):
-        ours = seconds(work, 21)
-        beside = f", {theirs / ours:.2f} times KenLM's {tokens / theirs / 1e6:.1f} M" if theirs else ""
+        with cores():  # the two take turns, as the machine's speed drifts
+            turns = [(seconds(work), seconds(lambda: peer and list(map(peer, lines)))) for _ in range(15)]
+        ours, theirs = np.median(turns, axis=0)
+        beside = f", {theirs / ours:.2f} times KenLM's {tokens / theirs / 1e6:.1f} M" if peer else ""
         rows.append((f"scoring from {source}, {name}", f"{tokens / ours / 1e6:.1f} M tokens/s{beside}"))
     return rows
 

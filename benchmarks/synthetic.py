@@ -41,5 +41,15 @@ def write_corpus(path: Path, sentences: int = SENTENCES, seed: int = 0) -> None:
             file.writelines(" ".join(spelt[line]) + "\n" for line in lines)
 
 
+def write_zipf_words(path: Path, millions: int, types: int = 200_000, seed: int = 0) -> None:
+    """Independent words in lines of 20, whose common n-grams have hundreds of table sizes."""
+    rng, zipf = np.random.default_rng(seed), np.cumsum(np.arange(1, types + 1) ** -1.25)
+    spelt = np.array([f"w{word:x}" for word in range(types)], object)
+    with path.open("w") as file:
+        for _ in range(millions):
+            lines = spelt[np.searchsorted(zipf / zipf[-1], rng.random((50_000, 20)))]
+            file.writelines(" ".join(line) + "\n" for line in lines)
+
+
 if __name__ == "__main__":
     write_corpus(Path(sys.argv[1]), *map(int, sys.argv[2:]))

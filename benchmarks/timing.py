@@ -6,7 +6,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 Rows = list[tuple[str, str]]  # what, and what was measured
@@ -28,6 +29,17 @@ def seconds(work: Callable[[], object], repeats: int = 5, calls: int = 1) -> flo
             work()
         times.append((time.perf_counter() - began) / calls)
     return statistics.median(times)
+
+
+@contextmanager
+def one_core() -> Iterator[None]:
+    """For this thread, which then hands no work to others."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(allowed)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
 
 
 # Linux counts the parent's memory at the fork in a child's peak, so a small process stands between.

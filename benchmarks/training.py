@@ -8,37 +8,45 @@ import json
 import shlex
 import subprocess
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
+
 from chains import hpylm_chain
+from jaxlm.machine import side_by_side
 from jaxlm_reference import hpylm
-from timing import Rows, command, seconds, shown
+from timing import Rows, command, one_core, seconds, shown
 
 
 def _peer(peer: str, text: Path, order: int, sweeps: int) -> dict[str, float]:
     return json.loads(subprocess.check_output([*shlex.split(peer), str(text), str(order), str(sweeps)]))
 
 
-def sweep_rate(text: Path, order: int, settle: int = 30) -> float:
-    """Tokens a second, once the seating and hyperparameters have settled."""
+def settled_sweep(text: Path, order: int, settle: int = 30) -> Callable[[], float]:
+    """What times a sweep, in tokens a second, once the seating and hyperparameters have settled."""
     chain = hpylm_chain(text, order)
     for _ in range(settle):
         chain.step()
-    return chain.problem.text.repeated.customers.sum() / seconds(
-        lambda: hpylm.step(chain.problem.text, chain.seating), 9
-    )
+    indexed = chain.problem.text
+    tokens = indexed.repeated.customers.sum()
+    return lambda: tokens / seconds(lambda: hpylm.step(indexed, chain.seating, side_by_side), 9)
 
 
 def _sweeps(text: Path, peer: str | None) -> Rows:
+    """Ours and the peer take turns, as the machine's speed drifts."""
     rows = []
     for order in (3, 5):
-        rate = sweep_rate(text, order)
-        measured = f"{rate / 1e6:.1f} M tokens/s"
-        if peer:
-            result = _peer(peer, text, order, 10)
-            theirs = result["tokens"] / result["sweep_seconds"]
-            measured += f", {rate / theirs:.1f} times the peer's {theirs / 1e6:.2f} M"
-        rows.append((f"a sweep of PTB, order {order}", measured))
+        rate, rounds = settled_sweep(text, order), []
+        for _ in range(5):
+            with one_core():
+                alone = rate()
+            result = _peer(peer, text, order, 2) if peer else {"tokens": np.nan, "sweep_seconds": 1}
+            rounds.append((rate(), alone, result["tokens"] / result["sweep_seconds"]))
+        *ours, theirs = np.median(rounds, axis=0)
+        for cores, own in zip(("all cores", "one core"), ours, strict=True):
+            beside = f", {own / theirs:.1f} times the peer's {theirs / 1e6:.2f} M" if peer else ""
+            rows.append((f"a sweep of PTB, order {order}, {cores}", f"{own / 1e6:.1f} M tokens/s{beside}"))
     return rows
 
 

@@ -298,7 +298,7 @@ def test_the_compiled_splitter_is_pythons(seed):
     pieces = [*spaces, *["a", "b", "é", "語", "🙂", "\x7f", "abcdefg", "abcdefgh", "\u200d"] * 8]
     for size in (0, 1, 3, 300, 20):
         lines = ["".join(rng.choice(pieces, rng.integers(30)).tolist()) for _ in range(size)]
-        numbers, lengths, new = splitter.split("\n".join([*lines, ""]))
+        numbers, lengths, new = splitter.split("\n".join([*lines, ""]), parts=1 + seed)
         met += new
         assert [met[number] for number in numbers] == " ".join(lines).split()
         assert lengths.tolist() == [len(line.split()) for line in lines] and len(set(met)) == len(met)

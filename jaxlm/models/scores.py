@@ -48,7 +48,7 @@ def scored(predictor: Predictor, text: Text, adapt: bool | Adaptation, start: bo
     probabilities = (adapted(adaptation, text, own) if adaptation else own)[mask]
     if not probabilities.min(initial=1.0) >= np.finfo(float).tiny:
         raise InputError("a probability is under 1e-308, too small to hold: train with a larger `strength`")
-    return Scores(text, mask, np.log(probabilities), own, adaptation)
+    return Scores(text, mask, np.log(probabilities, out=probabilities), own, adaptation)
 
 
 def _distributions(predictor: Predictor, lines: Lines, mask: Array) -> Iterator[Array]:

@@ -35,7 +35,7 @@ def _codec(encoding: str) -> webencodings.Encoding:
 def _decoded(path: FilePath, codec: webencodings.Encoding) -> Iterator[str]:
     try:
         with xopen(sys.stdin.buffer if os.fspath(path) == STANDARD_STREAM else path, "rb", threads=0) as file:
-            blocks = iter(partial(file.read, 1 << 18), b"")
+            blocks = iter(partial(file.read, 1 << 19), b"")
             if codec.codec_info.name.startswith("utf-32"):  # the web would take its mark for UTF-16's
                 yield from codecs.iterdecode(blocks, codec.name, _MARK_FAILURE)
             else:

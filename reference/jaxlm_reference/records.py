@@ -4,7 +4,7 @@ A *group* is a set of restaurants that share a discount and a strength: one dept
 restaurant under a per-context prior.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from jaxlm_reference.errors import BrokenInvariant
 
 Array = NDArray[Any]
+Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]  # `map`, or one that uses threads
 
 # Every vocabulary starts with these three words.
 START, END, UNKNOWN = 0, 1, 2

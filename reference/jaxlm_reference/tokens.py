@@ -1,11 +1,12 @@
 """Split text into tokens and number the distinct ones, as UTF-8, with no Python object for each token."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxlm_reference.records import END, START, Array, Lines, lines_of, require
+from jaxlm_reference.records import END, START, Array, Lines, Map, lines_of, require
 from jaxlm_reference.support.index import NONE, lengthened
 from jaxlm_reference.support.jit import Id, as_int64, inline, kernel, record
 from jaxlm_reference.support.rng import scramble
@@ -18,7 +19,7 @@ _NEWLINE = ord("\n")
 # A token of up to 16 bytes is its own key. A longer one's `rest` is a hash.
 _SLOT = record(first=np.uint64, rest=np.uint64, size=Id, number=Id)
 _WHOLE_KEY = 16
-_MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
+_MASKS = np.array([(1 << 8 * min(max(size, 0), 8)) - 1 for size in range(-8, 17)], np.uint64)
 
 
 class _Tokens(NamedTuple):
@@ -62,7 +63,7 @@ def _tokens_of(text: bytes) -> tuple[_Tokens, Array]:
 
 @inline
 def _eight(tokens: _Tokens, start: int, stop: int) -> np.uint64:
-    return np.uint64(tokens.eights[Id(start)] & _MASKS[Id(max(min(stop - start, 8), 0))])
+    return np.uint64(tokens.eights[Id(start)] & _MASKS[Id(min(stop - start + 8, 24))])
 
 
 @inline
@@ -90,8 +91,9 @@ def _number(table: Spellings, tokens: _Tokens, adding: bool, numbers: Array) -> 
     for token in range(len(numbers)):
         start, stop = as_int64(tokens.spans[token, 0]), as_int64(tokens.spans[token, 1])
         first, rest, size = _eight(tokens, start, stop), _eight(tokens, start + 8, stop), stop - start
-        for further in range(start + _WHOLE_KEY, stop, 8):
-            rest = scramble(rest) ^ _eight(tokens, further, stop)
+        further = start + _WHOLE_KEY
+        while further < stop:
+            rest, further = scramble(rest) ^ _eight(tokens, further, stop), further + 8
         place = as_int64(scramble(first ^ np.multiply(rest, np.uint64(31))) >> np.uint64(1))
         while True:
             slot, place = table.slots[np.uint64(place & (len(table.slots) - 1))], place + 1
@@ -115,7 +117,7 @@ def _numbers(table: Spellings, tokens: _Tokens, adding: bool) -> Array:
 
 def _table_of(text: bytes, spare: int = 0) -> Spellings:
     tokens = _tokens_of(text)[0]
-    slots = 4 << (len(tokens.spans) + spare).bit_length()
+    slots = 2 << (len(tokens.spans) + spare).bit_length()
     starts, met = np.zeros(slots // 2 + 1, np.int64), np.zeros(1, np.int64)
     table = Spellings(np.zeros(slots, _SLOT), np.empty(len(text), np.uint8), starts, met)
     _numbers(table, tokens, True)
@@ -135,14 +137,23 @@ class Splitter:
     def __init__(self, known: Spellings) -> None:
         self._known, self._own = known, _table_of(b"")
 
-    def split(self, text: str) -> tuple[Array, Array, list[str]]:
+    def split(self, text: str, parts: int = 1, each: Map = map) -> tuple[Array, Array, list[str]]:
         """Each token's number, each line's count of tokens, and the new tokens. Lines end in newlines."""
         for space in _WIDE_SPACES:
             text = text.replace(space, " ")
+        cuts = [text.rfind("\n", 0, len(text) * part // parts) + 1 for part in range(parts + 1)]
+        pieces = [text[start:stop] for start, stop in pairwise(cuts)]
+        tokens, numbers, lengths = zip(*each(self._look_up, pieces), strict=True)
+        new = [token for piece in zip(tokens, numbers, strict=True) for token in self._add_unknown(*piece)]
+        return np.concatenate(numbers), np.concatenate(lengths), new
+
+    def _look_up(self, text: str) -> tuple[_Tokens, Array, Array]:
         tokens, lengths = _tokens_of(text.encode("utf-8", "surrogatepass"))
-        numbers = _numbers(self._known, tokens, False)
+        return tokens, _numbers(self._known, tokens, False), lengths
+
+    def _add_unknown(self, tokens: _Tokens, numbers: Array) -> list[str]:
         if not len(unknown := np.flatnonzero(numbers == NONE)):
-            return numbers, lengths, []
+            return []
         own, used = self._own, self._own.starts[self._own.met[0]]
         if 2 * (own.met[0] + len(unknown)) >= len(own.slots):
             own = _table_of(own.text[:used].tobytes(), len(unknown))
@@ -151,7 +162,7 @@ class Splitter:
         others, self._own = tokens._replace(spans=tokens.spans.take(unknown, axis=0)), own
         numbers[unknown] = self._known.met[0] + _numbers(own, others, True)
         new = own.text[used : own.starts[own.met[0]]].tobytes().decode("utf-8", "surrogatepass")
-        return numbers, lengths, new.split("\n")[:-1]
+        return new.split("\n")[:-1]
 
 
 @kernel

@@ -3,11 +3,12 @@
 Both go on from the first chain's last state, and leave the model as it is.
 """
 
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy  # its modules load on first use
 
 from jaxlm.errors import InputError
 from jaxlm.limits import require_integer, require_memory
@@ -69,14 +70,14 @@ class _Coordinates:
         every = np.zeros((len(points), *self.free.shape))
         every[:, self.free] = points
         logit, log_gamma = every[:, 0], every[:, 1]
-        log_above, log_below = (np.log(width) + special.log_expit(side) for side in (logit, -logit))
+        log_above, log_below = (np.log(width) + scipy.special.log_expit(side) for side in (logit, -logit))
         with np.errstate(divide="ignore"):
             log_discount = np.logaddexp(np.log(self.lowest), log_above)
         gamma = np.exp(np.clip(log_gamma, np.log(_TINY), -np.log(_TINY) / 2))
-        log_mass = special.betaln(a, b) + np.log(special.betainc(b, a, width))
+        log_mass = scipy.special.betaln(a, b) + np.log(scipy.special.betainc(b, a, width))
         densities = (  # each with its Jacobian
             (a - 1) * log_discount + log_above + b * log_below - np.log(width) - log_mass,
-            shape * (log_gamma + np.log(rate)) - rate * gamma - special.gammaln(shape),
+            shape * (log_gamma + np.log(rate)) - rate * gamma - scipy.special.gammaln(shape),
         )
         discount = np.minimum(np.exp(log_discount), np.nextafter(1.0, 0.0))
         discount = np.where(self.free[0], discount, np.array(self.settings.discount, float))
@@ -96,7 +97,7 @@ def _propose(
     steps = rng.standard_normal((count, size)) / np.sqrt(rng.chisquare(_FREEDOM, (count, 1)) / _FREEDOM)
     steps = np.vstack([np.linalg.solve(scale, last - centre), steps])
     power = (_FREEDOM + size) / 2
-    constant = special.gammaln(power) - special.gammaln(_FREEDOM / 2) - size / 2 * np.log(_FREEDOM * np.pi)
+    constant = math.lgamma(power) - math.lgamma(_FREEDOM / 2) - size / 2 * np.log(_FREEDOM * np.pi)
     log_density = (
         constant - np.log(np.diag(scale)).sum() - power * np.log1p((steps**2).sum(axis=1) / _FREEDOM)
     )
@@ -139,9 +140,9 @@ def log_evidence(model: "HPYLM", prior: Prior | None, runs: int | None = None, s
     dishes = hpylm.arrival_order(customers_of(model.snapshot), rng)
     log_weights = log_prior - log_proposal + list(hpylm.sequential_weights(seating, dishes, values))
 
-    effective = 1 / np.sum(special.softmax(log_weights) ** 2)
+    effective = 1 / np.sum(scipy.special.softmax(log_weights) ** 2)
     margin = 5 / np.sqrt(effective) if effective >= 100 else 10
-    low, high = (special.logsumexp(each, b=1 / len(each)) for each in (log_weights[1:], log_weights))
+    low, high = (scipy.special.logsumexp(each, b=1 / len(each)) for each in (log_weights[1:], log_weights))
     return Bounds(float(low - margin), float(high + margin))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from jaxlm.machine import cores, side_by_side
 from jaxlm.models.predictor import Drawer, Predictor
 from jaxlm.text.vocabulary import Vocabulary
 from jaxlm_reference import snapshot as kept
-from jaxlm_reference.records import UNKNOWN, Array, Hyperparameters, Lines, divided, require
+from jaxlm_reference.records import UNKNOWN, Array, Hyperparameters, Lines, require
 from jaxlm_reference.snapshot import Snapshot
 
 _WORDS_WORTH_A_THREAD = 10_000
@@ -46,10 +46,8 @@ class HpylmPosterior(Predictor):
         return ids[self.context], self._probability(np.array(ids, np.int32))
 
     def probabilities(self, lines: Lines) -> Array:
-        parts = min(cores(), len(lines.words) // _WORDS_WORTH_A_THREAD)
-        if parts < 2:
-            return kept.probabilities(self.snapshot, lines)
-        return np.concatenate(side_by_side(partial(kept.probabilities, self.snapshot), divided(lines, parts)))
+        parts = max(min(cores(), len(lines.words) // _WORDS_WORTH_A_THREAD), 1)
+        return kept.probabilities(self.snapshot, lines, parts, side_by_side)
 
     def distribution(self, state: tuple[int, ...], shares: Array = _WHOLE) -> Array:
         probabilities = kept.distribution(self.snapshot, np.array(state, np.int32), shares)

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlm_reference.hpylm.blocks import Map, open_pools, sweep_blocks
+from jaxlm_reference.hpylm.blocks import open_pools, sweep_blocks
 from jaxlm_reference.hpylm.evidence import arrival_order, movable, sequential_weights, sweep_leaving_out
 from jaxlm_reference.hpylm.repeated import Repeated, repeated_of
 from jaxlm_reference.hpylm.root import redraw_root
 from jaxlm_reference.hpylm.sweep import seat
-from jaxlm_reference.records import Array, ContextList, Hyperparameters, Lines
+from jaxlm_reference.records import Array, ContextList, Hyperparameters, Lines, Map
 from jaxlm_reference.seating import Seating, add_customer, empty_seating, predict, set_hyperparameters
 from jaxlm_reference.snapshot.counts import LONE_ROW, Counts, Rows, blank_counts, rows_for, store
 from jaxlm_reference.snapshot.samples import BY_DEPTH, Snapshot, customers_of, groups_of, snapshot_of

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlm_reference.records import Array, Lines, PathCounts
+from jaxlm_reference.records import Array, Lines, Map, PathCounts
 from jaxlm_reference.restaurant import discounted, weights_of_each
 from jaxlm_reference.snapshot.counts import gather
 from jaxlm_reference.snapshot.samples import (
@@ -98,9 +98,9 @@ def _interpolate(snapshot: Snapshot, restaurants: Array, dishes: Array, kind: in
 
 
 @kernel
-def _score(snapshot: Snapshot, words: Array, begins: Array, work: _Work, out: Array) -> None:
+def _score(snapshot: Snapshot, words: Array, since: int, begins: Array, work: _Work, out: Array) -> None:
     order, samples, lanes = order_of(snapshot), snapshot.root.shape[1], work.lanes
-    for start in range(0, len(words), _BLOCK):
+    for start in range(since, len(words), _BLOCK):
         first, stop = max(start - order + 1, 0), min(start + _BLOCK, len(words))  # with the block's context
         _resolve(snapshot, words[first:stop], begins[first:stop], work.paths, work.edges)
         for sample in range(0, samples, len(lanes)):
@@ -127,19 +127,24 @@ def _line_beginnings(lines: Lines) -> Array:
     return begins
 
 
-def probabilities(snapshot: Snapshot, lines: Lines) -> Array:
-    """The probability of every word given those before it on its line."""
-    order, out = order_of(snapshot), np.empty(len(lines.words))
+def probabilities(snapshot: Snapshot, lines: Lines, parts: int = 1, each: Map = map) -> Array:
+    """The probability of every word given those before it on its line. `each` may take parts side by side."""
+    order, out, begins = order_of(snapshot), np.empty(len(lines.words)), _line_beginnings(lines)
     room, samples = min(_BLOCK, len(out)) + order, snapshot.root.shape[1]
-    work = _Work(
-        paths=np.empty((2, order, room), np.int32),
-        edges=np.empty(room, EDGE),
-        queries=np.empty((4, room), _QUERY),
-        listed=np.empty(4, Id),
-        each=np.empty((room, samples)),
-        lanes=lanes_for(samples),
-    )
-    _score(snapshot, lines.words, _line_beginnings(lines), work, out)
+
+    def score(part: int) -> None:
+        work = _Work(
+            paths=np.empty((2, order, room), np.int32),
+            edges=np.empty(room, EDGE),
+            queries=np.empty((4, room), _QUERY),
+            listed=np.empty(4, Id),
+            each=np.empty((room, samples)),
+            lanes=lanes_for(samples),
+        )
+        start, stop = (len(out) * edge // parts for edge in (part, part + 1))
+        _score(snapshot, lines.words[:stop], start, begins, work, out)
+
+    list(each(score, range(parts)))
     return out
 
 
