@@ -14,7 +14,7 @@ from jaxlm.models.lwlm import DECODING_BEAM
 from jaxlm.models.lwlm.views import Classes
 from timing import Rows, command, seconds, shown
 
-LONG_RUN = ("--chains", 12, "--seed", 1)
+LONG_RUN = ("--chains", 12, "--sweeps", 176, "--burn-in", 168)
 _WIDE_BEAM = 10**7
 
 

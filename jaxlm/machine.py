@@ -6,7 +6,7 @@ import os
 import platform
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -83,6 +83,11 @@ def cores() -> int:
     return int(min(visible, _cpu_quota()))
 
 
+def parts_for(size: int, worth_a_thread: int) -> int:
+    """How many ways to divide a job."""
+    return max(min(cores(), size // worth_a_thread), 1)
+
+
 def thread_pool() -> ThreadPoolExecutor:
     """The kernels release the GIL, so threads use every core and need no `__main__` guard."""
     return ThreadPoolExecutor(cores())
@@ -106,12 +111,15 @@ def side_by_side(work: Callable[[Item], Result], items: Iterable[Item]) -> list[
                 return
             results[number] = work(item)
 
-    helping = [_helpers(os.getpid()).submit(take_turns) for _ in range(min(cores(), len(waiting)) - 1)]
+    helping = []
     try:
+        with suppress(RuntimeError):  # Python is exiting, and starts no more work on other threads
+            for _ in range(min(cores(), len(waiting)) - 1):
+                helping.append(_helpers(os.getpid()).submit(take_turns))
         take_turns()
     finally:
         waiting.clear()
-        for helper in helping:
-            if not helper.cancel():
-                helper.result()
+        wait(started := [helper for helper in helping if not helper.cancel()])
+    for helper in started:
+        helper.result()
     return [results[number] for number in range(len(results))]

@@ -102,8 +102,8 @@ def test_decode_and_table(cli, latent):
     assert sum(int(row[3]) for row in every) == sum(map(len, latent.latent_words()))
     own = json.loads(cli("decode", "latent.jaxlm", "two.txt", "--json", "--chain", 1, "--beam", 9))
     assert (
-        own[0][1]["latent"][0]["probability"]
-        == latent.decode(["the", "gnu"], chain=1, beam=9)[1].latent[0][1]
+        own[0][0]["latent"][0]["probability"]
+        == latent.decode(["the", "gnu"], chain=1, beam=9)[0].latent[0][1]
     )
 
 

@@ -154,6 +154,14 @@ def test_the_sampler_and_jax_agree_and_sum_to_one(seed):
         np.testing.assert_allclose(everything[3:], in_jax, rtol=1e-10)
 
 
+def test_a_model_of_one_token_sums_to_one():
+    model = jaxlm.HPYLM(2, ngrams=True).fit([["a", "b"]], sweeps=2)
+    for context in "ab":
+        assert np.exp(model.log_probs([[context, word] for word in model.words[1:]])).sum() == pytest.approx(
+            1
+        )
+
+
 def test_scores_do_not_depend_on_the_batch(plain):
     text = grammar_sentences(3000, seed=3)
     np.testing.assert_array_equal(plain.log_probs(text), np.concatenate([plain.log_probs([s]) for s in text]))

@@ -16,7 +16,7 @@ from jaxlm_reference.lwlm.scratch import ACCEPTED, PROPOSED, scratch_for
 from jaxlm_reference.records import END, Hyperparameters
 from jaxlm_reference.support.index import index_of, used
 from jaxlm_reference.support.invariants import check
-from jaxlm_reference.support.visit_plan import tally
+from jaxlm_reference.support.occurrences import tally
 from jaxlm_reference.tokens import with_boundaries
 from monte_carlo import assert_frequencies, assert_means
 

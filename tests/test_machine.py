@@ -4,6 +4,7 @@ import os
 import resource
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import jax
@@ -175,3 +176,11 @@ resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 6 *
 model.fit([["a", "b"]])
 """
     assert "InputError: starting JAX needs" in python("-c", script).stderr
+
+
+def test_work_side_by_side_keeps_its_order_raises_its_errors_and_outlives_the_main_thread():
+    assert machine.side_by_side(lambda n: time.sleep(0.001) or -n, range(20)) == list(range(0, -20, -1))
+    with pytest.raises(ZeroDivisionError):
+        machine.side_by_side(lambda n: time.sleep(0.001) or 1 / n, [3, 0, 1, 2])
+    script = "import atexit, jaxlm.machine as m; atexit.register(lambda: print(m.side_by_side(abs, [-1, 2])))"
+    assert python("-c", script).stdout == "[1, 2]\n"

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxlm.errors import InputError
 from jaxlm.limits import MAX_TOKENS, require_memory
-from jaxlm.machine import cores, side_by_side
+from jaxlm.machine import parts_for, side_by_side
 from jaxlm.text.sources import Batch, Source, place
 from jaxlm.text.vocabulary import MARKERS, Vocabulary, visible
 from jaxlm_reference.records import END, SPACE, START, Array, Lines, lines_of
@@ -88,7 +88,7 @@ class Numbering:
         if not isinstance(batch.sentences, str):
             lengths = np.fromiter(map(len, batch.sentences), np.int64, len(batch.sentences))
             return lengths, partial(self.ids_of, reduce(iadd, batch.sentences, []))
-        parts = max(min(cores(), len(batch.sentences) // _CHARACTERS_WORTH_A_THREAD), 1)
+        parts = parts_for(len(batch.sentences), _CHARACTERS_WORTH_A_THREAD)
         numbers, lengths, new = self._splitter.split(batch.sentences, parts, side_by_side)
         return lengths, partial(self._ids_of_split, numbers, new)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxlm.files.flat import Arrays, flatten, unflatten
 from jaxlm.limits import MAX_ORDER
-from jaxlm.machine import cores, side_by_side
+from jaxlm.machine import parts_for, side_by_side
 from jaxlm.models.predictor import Drawer, Predictor
 from jaxlm.text.vocabulary import Vocabulary
 from jaxlm_reference import snapshot as kept
@@ -46,7 +46,7 @@ class HpylmPosterior(Predictor):
         return ids[self.context], self._probability(np.array(ids, np.int32))
 
     def probabilities(self, lines: Lines) -> Array:
-        parts = max(min(cores(), len(lines.words) // _WORDS_WORTH_A_THREAD), 1)
+        parts = parts_for(len(lines.words), _WORDS_WORTH_A_THREAD)
         return kept.probabilities(self.snapshot, lines, parts, side_by_side)
 
     def distribution(self, state: tuple[int, ...], shares: Array = _WHOLE) -> Array:

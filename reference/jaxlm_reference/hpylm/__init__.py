@@ -27,22 +27,15 @@ from jaxlm_reference.support.rng import generator_from, new_rng
 from jaxlm_reference.support.shared_tables import renumbered, restore_tables, shared_tables
 from jaxlm_reference.support.text_ngrams import index_lines
 
-__all__ = [
-    "IndexedText",
-    "Samples",
+__all__ = [  # what it passes on from other modules
     "Seating",
     "arrival_order",
-    "freeze",
     "generator_from",
-    "index_text",
-    "keep",
     "movable",
     "new_rng",
     "sequential_weights",
     "set_hyperparameters",
     "shared_tables",
-    "start",
-    "step",
     "sweep_leaving_out",
 ]
 
@@ -188,13 +181,13 @@ def whole(text: IndexedText, seating: Seating) -> Seating:
 
 @kernel
 def prob(seating: Seating, context: Array, word: int) -> float:
-    """p(word | context) in the present seating."""
+    """p(word | context) in a `whole` seating."""
     return predict(seating, find_longest(seating.lookup, context), word)[0]
 
 
 @kernel
 def add_token(seating: Seating, ngram: Array) -> int:
-    """Seat one more customer for an n-gram that the index holds. Returns its dish."""
+    """Seat one more customer for an n-gram that a `whole` seating holds. Returns its dish."""
     dish = find_all(seating.lookup, ngram)
     if dish == NONE:
         raise KeyError("the index lacks this n-gram")

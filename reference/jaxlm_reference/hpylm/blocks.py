@@ -63,7 +63,6 @@ def blocks_of(grams: Array, levels: Array, occurrences: Array, first_word: Array
     """For n-grams whose every level is sorted by v's part and then by w."""
     parts, words = len(first_word) - 1, first_word[-1]
     frequency = occurrences[unigram(0) : unigram(words)]
-    before = np.append(0, np.cumsum(frequency))[first_word]
     part = np.repeat(np.arange(parts, dtype=np.uint8), np.diff(first_word))
     block = np.zeros(len(grams), np.uint8)
     block[unigram(0) : unigram(words)] = part * parts + part
@@ -79,17 +78,25 @@ def blocks_of(grams: Array, levels: Array, occurrences: Array, first_word: Array
         stretches.append(np.column_stack([edges[:-1], edges[1:]])[edges[:-1] < edges[1:]])
 
     # A tiny text is gone over several times, which costs little beside a hyperparameter step.
-    every = np.tile(np.vstack(stretches).astype(Id), (max(_FEWEST_VISITS // max(before[-1], 1), 1), 1))
+    every = np.tile(np.vstack(stretches).astype(Id), (max(_FEWEST_VISITS // max(frequency.sum(), 1), 1), 1))
     large = np.flatnonzero(occurrences[ROOT + 1 :] > LARGE_DISH).astype(Id) + Id(1)
 
     def one(v: int, w: int) -> Block:
         return Block(every[block[every[:, 0]] == v * parts + w], large[block[large] == v * parts + w])
 
     rounds = [[one((w + turn) % parts, w) for w in range(parts)] for turn in range(parts)]
-    # The first seating takes its bins from the usual pool, and so does a text of one part.
-    pools = before[-1] + before + 2 * _APART * np.arange(1, parts + 2)
-    pools[0] *= parts > 1
-    return Blocks(first_word, pools, rounds)
+    return Blocks(first_word, _pools(occurrences[1:], block[1:] % parts, parts), rounds)
+
+
+def _pools(occurrences: Array, part: Array, parts: int) -> Array:
+    """The first seating takes its bins from the usual pool, and so does a text of one part."""
+    # Tables of k different sizes have over k² / 2 customers, and a size may need a band too.
+    most = np.minimum(2 * np.sqrt(2.0 * occurrences).astype(np.int32), np.maximum(occurrences - 1, 0))
+    room = np.bincount(part, most, parts).astype(np.int64) + 2 * _APART
+    pools = np.array([0, room[0]]) if parts == 1 else room.sum() + np.append(0, np.cumsum(room))
+    if pools[-1] >= 2**31:
+        raise MemoryError("the text can have too many sizes of table")
+    return pools
 
 
 def open_pools(seating: Seating, blocks: Blocks) -> None:

@@ -72,7 +72,7 @@ def _list_queries(snapshot: Snapshot, depth: int, words: int, work: _Work) -> No
         work.listed[kind] = 0
     for edge in work.edges[:live]:
         context, dish = Id(contexts[edge.position]), Id(max(dishes[edge.position], ROOT))
-        context_row, dish_row = snapshot.restaurants.row[context], snapshot.dishes.row[dish]
+        context_row, dish_row = snapshot.restaurants.row[context], snapshot.dishes.row[dish] * (dish != ROOT)
         kind = Id(2 * (context_row < 0) + (dish_row < 0))
         query = work.queries[kind, work.listed[kind]]
         query.position, query.group = edge.position, snapshot.group[context] if len(snapshot.group) else depth

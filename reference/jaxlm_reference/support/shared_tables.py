@@ -27,7 +27,7 @@ def shared_tables(seating: Seating, new_ids: Array | None = None) -> Array:
     dishes = np.flatnonzero(seating.dishes["first_bin"][: seating.lookup.size[0]])
     dishes = dishes if new_ids is None else dishes[np.argsort(new_ids[dishes])]
     rows = np.empty((len(seating.bins), 3), np.int32)
-    rows = rows[: _list_bins(seating, dishes, rows)]
+    rows.resize((_list_bins(seating, dishes, rows), 3), refcheck=False)
     if new_ids is not None:
         rows[:, 0] = new_ids[rows[:, 0]]
     return rows
