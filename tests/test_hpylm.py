@@ -9,6 +9,7 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
+from scipy import special
 
 import jaxlm
 from conftest import assert_same_model, grammar_sentences, random_sentences
@@ -110,6 +111,24 @@ def test_a_sweep_samples_the_exact_seating_of_sentences(monkeypatch, discount, s
     assert_means(each_sample(model, *zip(*queries, strict=True)), expected)
     assert_frequencies(model.path_counts(["a"], [[]]).tables[:, 0, 0], exact.tables(0))
     assert_frequencies(model.path_counts(["a"], [[]]).customers[:, 0, 0], exact.tables(1))
+
+
+def test_two_parts_share_the_root_exactly(monkeypatch):
+    """Each word has its own restaurant and part, so only the root's total ties their tables together."""
+    cut_into(monkeypatch, 2)
+    n, strength, root = 6, 8.0, 0.5
+    lines = lines_of(np.array([2, 3] * n + [3, 2] * n), np.full(2 * n, 2))
+    text, _ = hpylm.index_text(lines, np.arange(4 * n) % 2 == 1, np.full(5, 0.25), 2)
+    seating, drawn = hpylm.start(text, Hyperparameters([0, 0], [root, strength]), new_rng(0)), []
+    for _ in range(30_000):
+        hpylm.step(text, seating)
+        drawn.append(abs(np.diff(seating.dishes["tables"][-2:]).item()))
+    tables = np.arange(1, n + 1)
+    stirling = np.poly(-np.arange(n))[-2::-1]
+    alone = stirling * strength**tables * special.poch(root / 4, tables)
+    joint = np.outer(alone, alone) / special.poch(root, tables + tables[:, None])
+    assert len(text.repeated.blocks.rounds) == 2
+    assert_frequencies(drawn, np.bincount(abs(tables - tables[:, None]).ravel(), joint.ravel()) / joint.sum())
 
 
 @pytest.mark.parametrize("seed", range(8))
