@@ -88,28 +88,30 @@ def parts_for(size: int, worth_a_thread: int) -> int:
     return max(min(cores(), size // worth_a_thread), 1)
 
 
-def thread_pool() -> ThreadPoolExecutor:
-    """The kernels release the GIL, so threads use every core and need no `__main__` guard."""
-    return ThreadPoolExecutor(cores())
-
-
 @cache
 def _helpers(process: int) -> ThreadPoolExecutor:
     """A forked process has none of its parent's threads."""
-    return thread_pool()
+    return ThreadPoolExecutor(cores())
 
 
 def side_by_side(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """`map`, for jobs of a millisecond: this thread works too, and never waits for a helper to start."""
+    """`map` on every core. Kernels release the GIL, so threads do, and they need no `__main__` guard.
+
+    This thread works too, and never waits for a helper to start. So calls can nest, or last a millisecond.
+    """
     waiting, results = deque(enumerate(items)), dict[int, Result]()
 
+    def next_job() -> tuple[int, Item] | None:
+        with suppress(IndexError):
+            return waiting.popleft()
+        return None
+
     def take_turns() -> None:
-        while True:
-            try:
-                number, item = waiting.popleft()
-            except IndexError:
-                return
-            results[number] = work(item)
+        try:
+            for number, item in iter(next_job, None):
+                results[number] = work(item)
+        finally:
+            waiting.clear()  # after an error or Ctrl-C, the others stop too
 
     helping = []
     try:
@@ -118,7 +120,6 @@ def side_by_side(work: Callable[[Item], Result], items: Iterable[Item]) -> list[
                 helping.append(_helpers(os.getpid()).submit(take_turns))
         take_turns()
     finally:
-        waiting.clear()
         wait(started := [helper for helper in helping if not helper.cancel()])
     for helper in started:
         helper.result()

@@ -1,16 +1,16 @@
 """The weighted mean of several predictors, taken anew at every word, and the weights that fit a text best."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from jaxlm.errors import InputError
-from jaxlm.machine import thread_pool
+from jaxlm.machine import side_by_side
 from jaxlm.models.predictor import Drawer, Predictor
 from jaxlm.text.vocabulary import Vocabulary
-from jaxlm_reference.records import UNKNOWN, Array, Lines
+from jaxlm_reference.records import UNKNOWN, Array, Lines, Map
 from jaxlm_reference.snapshot import BackoffModel, Part, draw_each
 
 _WORDS_WORTH_A_THREAD = 16  # for a slow predictor
@@ -30,10 +30,8 @@ class Mixed(Predictor):
         return np.asarray(sum(weight * values for weight, values in zip(self.weights, each, strict=True)))
 
     def probabilities(self, lines: Lines) -> Array:
-        with thread_pool() as pool:
-            threaded = self.is_slow and len(lines.words) >= _WORDS_WORTH_A_THREAD
-            over: Callable[..., Iterable[Array]] = pool.map if threaded else map
-            return self._mean(over(lambda part: part.probabilities(lines), self.parts))
+        each: Map = side_by_side if self.is_slow and len(lines.words) >= _WORDS_WORTH_A_THREAD else map
+        return self._mean(each(lambda part: part.probabilities(lines), self.parts))
 
     def distribution(self, state: tuple[Any, ...]) -> Array:
         return self._mean(part.distribution(own) for part, own in zip(self.parts, state, strict=True))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlm.machine import thread_pool
+from jaxlm.machine import side_by_side
 from jaxlm_reference import hpylm
 from jaxlm_reference.records import END, START, Array, Lines
 from jaxlm_reference.snapshot import draw_each
@@ -72,8 +72,7 @@ class Predictor(ABC):
             return _drawn_to_the_end(draw_next, size, max_length)
 
         firsts = range(0, max(count, 1), _SENTENCES_AT_ONCE)
-        with thread_pool() as pool:
-            blocks = list(pool.map(draw_block, firsts) if self.is_slow else map(draw_block, firsts))
+        blocks = side_by_side(draw_block, firsts) if self.is_slow else map(draw_block, firsts)
         words, lengths = map(np.concatenate, zip(*blocks, strict=True))
         return words, lengths
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxlm.errors import InputError
 from jaxlm.files.flat import Arrays
-from jaxlm.machine import cores, thread_pool
+from jaxlm.machine import cores, side_by_side
 from jaxlm.models.adaptation import Adaptation, adapted, adapted_distributions
 from jaxlm.models.predictor import Predictor
 from jaxlm.text.encoding import Text, predicted, without_starts
@@ -75,9 +75,10 @@ def entropies(predictor: Predictor, scores: Scores) -> Array:
         return np.array(_entropies(adapted_distributions(scores.adaptation, text, scores.own, mask, own)))
     pieces = divided(text.lines, max(cores(), len(mask) // 1000))  # small, so that Ctrl-C is heard
     masks = np.split(mask, np.cumsum([len(piece.words) for piece in pieces], dtype=int))
-    with thread_pool() as pool:
-        found = pool.map(lambda *piece: _entropies(_distributions(predictor, *piece)), pieces, masks)
-        return np.array([entropy for piece in found for entropy in piece])
+    found = side_by_side(
+        lambda n: _entropies(_distributions(predictor, pieces[n], masks[n])), range(len(pieces))
+    )
+    return np.array([entropy for piece in found for entropy in piece])
 
 
 def _unseen(text: Text, mask: Array) -> Array:

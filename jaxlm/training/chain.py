@@ -3,12 +3,13 @@
 import threading
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
 from jaxlm.files.flat import Arrays
+from jaxlm.machine import side_by_side
 from jaxlm.maths.samplers import HyperSampler, HyperState
 from jaxlm.training.options import Schedule
 from jaxlm_reference.hpylm import new_rng
@@ -141,14 +142,12 @@ class Chain(ABC, Generic[P, S]):
     def _keep(self, sample: int) -> None: ...
 
 
-def step_together(
-    chains: Sequence[Chain[Any, Any]], device: str = "cpu", each: Callable[..., Any] = map
-) -> None:
-    """One sweep of chains of one problem, with all their hyperparameters in one call. `each` is a `map`."""
+def step_together(chains: Sequence[Chain[Any, Any]], device: str = "cpu") -> None:
+    """One sweep of chains of one problem, with all their hyperparameters in one call."""
     from jaxlm.maths.numerics.jax_settings import on_device
 
     problem, sweep = chains[0].problem, chains[0].sweep
-    seatings = list(each(Chain._begin_step, chains))
+    seatings = side_by_side(Chain._begin_step, chains)
     with on_device(device):
         states = problem.sampler.step_chains(
             [chain.hyper for chain in chains], seatings, sweep, problem.schedule.burn_in

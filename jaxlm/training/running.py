@@ -1,7 +1,7 @@
 """Run chains side by side on an executor, a slice of time at a go. The slices do not affect the result."""
 
 import warnings
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import pairwise
@@ -11,7 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from jaxlm.errors import CapWarning
-from jaxlm.machine import cores, give_back_memory, thread_pool
+from jaxlm.machine import cores, give_back_memory
 from jaxlm.maths.diagnostics import worst_of
 from jaxlm.training.checkpoint import Checkpoint
 from jaxlm.training.options import Schedule, Training
@@ -100,7 +100,7 @@ def run_chains(chains: Chains, training: Training, fingerprint: dict[str, Any]) 
     with ExitStack() as owned:
         executor = training.executor
         if executor is None:
-            executor = thread_pool()
+            executor = ThreadPoolExecutor(cores())
             owned.callback(executor.shutdown, cancel_futures=True)
         done, hidden = sum(chain.sweep for chain in chains), None if training.progress else True
         bar = tqdm(

@@ -7,7 +7,6 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-from jaxlm.machine import thread_pool
 from jaxlm.training.chain import Chain, step_together
 
 # A chain on another process travels there and back for each slice, so those slices are long.
@@ -21,12 +20,11 @@ Chains = list[Chain[Any, Any]]
 def _advance(batch: Chains, until: int, device: str, seconds: float, cancelled: Callable[[], bool]) -> None:
     deadline = time.monotonic() + seconds
     with ExitStack() as held:
-        each = held.enter_context(thread_pool()).map if len(batch) > 1 else map
         for chain in batch:
             held.enter_context(chain.lock)
-        step_together(batch, device, each)
+        step_together(batch, device)
         while batch[0].sweep < until and time.monotonic() < deadline and not cancelled():
-            step_together(batch, device, each)
+            step_together(batch, device)
 
 
 def _advance_states(states: dict[int, Any], chain_of: Callable[[int, Any], Any], **slice_: Any) -> list[Any]:

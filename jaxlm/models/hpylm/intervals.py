@@ -6,7 +6,7 @@ from numbers import Real
 import numpy as np
 
 from jaxlm.errors import InputError
-from jaxlm.machine import thread_pool
+from jaxlm.machine import side_by_side
 from jaxlm_reference.records import Array, Hyperparameters, Lines, lines_of
 from jaxlm_reference.snapshot import Snapshot, draw_log_probabilities, path_counts
 
@@ -51,5 +51,4 @@ def log_intervals(snapshot: Snapshot, lines: Lines, mask: Array, level: float) -
         return np.sort(drawn)[:, [beyond - 1, -beyond]]
 
     blocks = math.ceil(len(grams) * max(draws, snapshot.root.shape[1]) / _DRAWS_AT_ONCE)
-    with thread_pool() as pool:
-        return np.concatenate(list(pool.map(ends, np.array_split(grams, max(blocks, 1)))))[which.ravel()]
+    return np.concatenate(side_by_side(ends, np.array_split(grams, max(blocks, 1))))[which.ravel()]

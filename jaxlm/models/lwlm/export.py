@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from jaxlm.limits import MAX_TOKENS, require_integer, require_memory
-from jaxlm.machine import thread_pool
+from jaxlm.machine import side_by_side
 from jaxlm.models.lwlm.backing_off import backed_off
 from jaxlm_reference import hpylm, lwlm
 from jaxlm_reference.records import Array, Lines
@@ -28,8 +28,7 @@ def _generated(samples: Sequence[lwlm.Sample], text: Lines, words: int, seed: in
         rng = hpylm.new_rng(seed, number)
         return with_boundaries(*samples[number].draw_sentences(rng, count, 4 * int(lengths.max()))).words
 
-    with thread_pool() as pool:
-        return np.concatenate(list(pool.map(draw, range(len(samples)))))
+    return np.concatenate(side_by_side(draw, range(len(samples))))
 
 
 def _put_plain_first(plain: Snapshot, shares: Array, grams: Array, probability: Array) -> None:
@@ -60,10 +59,9 @@ def latent_backoff_model(
     trie = lwlm.with_repeated_ngrams(plain.trie, _generated(samples, text, words, seed))
     nodes, vocabulary = int(trie.levels[-1]), np.arange(len(samples[0].emitters.base))
     mean, own = np.zeros(nodes), np.zeros(nodes)
-    with thread_pool() as pool:
-        for sample in samples:
-            fill = partial(lwlm.ngram_probabilities, sample.reader, trie, beam=_BEAM, out=own)
-            list(pool.map(fill, (vocabulary[piece::_PIECES].copy() for piece in range(_PIECES))))
-            mean += own / len(samples)
+    for sample in samples:
+        fill = partial(lwlm.ngram_probabilities, sample.reader, trie, beam=_BEAM, out=own)
+        side_by_side(fill, (vocabulary[piece::_PIECES].copy() for piece in range(_PIECES)))
+        mean += own / len(samples)
     _put_plain_first(plain, shares, trie.lookup.grams, mean)
     return normalised(trie, mean, np.ones(trie.levels[-2]))

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from jaxlm.files.flat import Arrays, flatten, unflatten
-from jaxlm.machine import thread_pool
+from jaxlm.machine import side_by_side
 from jaxlm.models.lwlm.views import Classes
 from jaxlm.models.predictor import Predictor
 from jaxlm_reference import lwlm
@@ -70,11 +70,9 @@ class LwlmPosterior:
             checked_array("the text", text.words, np.int32, None),
             checked_array("the text", text.bounds, np.int64, None),
         )
-        with thread_pool() as pool:
-            unpacking = [
-                [pool.submit(lwlm.Sample, each, order, words) for each in kept] for _, kept in chains
-            ]
-            self.samples = [[each.result() for each in kept] for kept in unpacking]
+        stored = [each for chain in chains for each in chain.samples]
+        unpacked = iter(side_by_side(lambda each: lwlm.Sample(each, order, words), stored))
+        self.samples = [[next(unpacked) for _ in chain.samples] for chain in chains]
         self.ends = [
             lwlm.Assignment(
                 checked_array("the latent words", end.latent, np.int32, len(text.words)),

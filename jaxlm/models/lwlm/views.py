@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from jaxlm.machine import thread_pool
+from jaxlm.machine import side_by_side
 from jaxlm.models.scores import spelt
 from jaxlm.text.encoding import Text
 from jaxlm_reference import lwlm
@@ -119,9 +119,8 @@ def decoded(classes: Classes, text: Text, top: int, beam: float, pooled: bool) -
             posterior @ classes.word_given_class if pooled else posterior, text.vocabulary.words, top
         )
 
-    with thread_pool() as pool:
-        blocks = pool.map(rank, divided(text.lines, len(text.lines.words) // _WORDS_AT_ONCE + 1))
-        ranked = [row for block in blocks for row in block]
+    blocks = side_by_side(rank, divided(text.lines, len(text.lines.words) // _WORDS_AT_ONCE + 1))
+    ranked = [row for block in blocks for row in block]
     words = map(DecodedWord, spelt(text)[text.lines.words > END], ranked)
     lengths = dict(zip(text.line_numbers.tolist(), (np.diff(text.lines.bounds) - 2).tolist(), strict=True))
     return [list(islice(words, lengths.get(number, 0))) for number in range(1, text.line_count + 1)]

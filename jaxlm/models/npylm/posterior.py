@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxlm.files.flat import Arrays, flatten, unflatten
 from jaxlm.limits import require_memory
-from jaxlm.machine import cores, thread_pool
+from jaxlm.machine import cores, side_by_side
 from jaxlm.models.npylm.chain import NpylmSettings, StoredChain
 from jaxlm.models.predictor import Predictor
 from jaxlm_reference import hpylm, npylm
@@ -89,8 +89,7 @@ class NpylmPosterior(Predictor):
         return np.asarray(np.exp(prefixes - before))
 
     def probabilities(self, lines: Lines) -> Array:
-        with thread_pool() as pool:
-            return np.concatenate([np.zeros(0), *pool.map(self._probabilities, self._pieces(lines))])
+        return np.concatenate([np.zeros(0), *side_by_side(self._probabilities, self._pieces(lines))])
 
     def distribution(self, state: tuple[int, ...]) -> Array:
         following = np.delete(np.arange(END, self._ids), SPACE - END)
@@ -110,6 +109,5 @@ class NpylmPosterior(Predictor):
 
     def cuts(self, lines: Lines) -> Array:
         """For each letter, whether a word begins with it."""
-        with thread_pool() as pool:
-            found = pool.map(lambda piece: npylm.best_cuts(self.samples, piece)[:-1], self._pieces(lines))
-            return np.concatenate([np.zeros(0, np.uint8), *found]) != npylm.JOINED
+        found = side_by_side(lambda piece: npylm.best_cuts(self.samples, piece)[:-1], self._pieces(lines))
+        return np.concatenate([np.zeros(0, np.uint8), *found]) != npylm.JOINED
