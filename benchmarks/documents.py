@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 import jaxlm
-from latent_prediction import LONG_RUN
 from timing import Rows, command, seconds, shown
 
 STUDY_WORDS = 10_000
@@ -113,7 +112,4 @@ def measure(data: Path) -> Rows:
     ptb = data / "ptb"
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        rows = mixture(data, folder) + plain(ptb, folder, 3) + plain(ptb, folder, 5)
-        long_run = "--latent", *LONG_RUN, "--valid", ptb / "valid.txt"
-        command("train", ptb / "train.txt", *long_run, "-o", folder / "latent")
-        return rows + latent(ptb, folder, folder / "latent")
+        return mixture(data, folder) + plain(ptb, folder, 3) + plain(ptb, folder, 5)

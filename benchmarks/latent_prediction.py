@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+import documents
 import jaxlm
 from jaxlm.models.lwlm import DECODING_BEAM
 from jaxlm.models.lwlm.views import Classes
@@ -95,4 +96,6 @@ def measure(data: Path) -> Rows:
         rows += _train("japanese", japanese, model) + scoring("japanese", japanese / "test.txt", model)
         rows += decoding(japanese / "test.txt", model)
         rows += _train("long run", ptb, model, *LONG_RUN, "--valid", ptb / "valid.txt")
-        return rows + scoring("long run", ptb / "test.txt", model)
+        return (
+            rows + scoring("long run", ptb / "test.txt", model) + documents.latent(ptb, Path(folder), model)
+        )

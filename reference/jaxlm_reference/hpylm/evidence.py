@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from jaxlm_reference.hpylm.sweep import look_ahead
 from jaxlm_reference.records import Array, Hyperparameters
 from jaxlm_reference.seating import (
     Seating,
@@ -70,6 +71,7 @@ def sequential_weights(seating: Seating, dishes: Array, values: Hyperparameters)
 def sweep_leaving_out(seating: Seating, customers: Array, totals: Array) -> None:
     """A Gibbs sweep that adds to each dish's total 1 / p(w | S), for the S that each of its tokens leaves."""
     for dish in range(len(customers)):
+        look_ahead(seating, dish, len(customers) - 1)
         for _ in range(customers[dish]):
             remove_customer(seating, dish)
             totals[dish] += 1 / add_customer(seating, dish)[0]

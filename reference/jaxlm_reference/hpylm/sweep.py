@@ -25,15 +25,18 @@ def gibbs_sweep(seating: Seating, customers: Array, stretches: Array) -> None:
     """
     for stretch in range(len(stretches)):
         for dish in range(stretches[stretch, 0], stretches[stretch, 1]):
-            _look_ahead(seating, dish, len(customers) - 1)
+            look_ahead(seating, dish, len(customers) - 1)
             for _ in range(customers[dish]):
                 remove_customer(seating, dish)
                 add_customer(seating, dish)
 
 
 @inline
-def _look_ahead(seating: Seating, dish: int, last: int) -> None:
-    grams, far, near = seating.lookup.grams, Id(min(dish + 8, last)), Id(min(dish + 4, last))
+def look_ahead(seating: Seating, dish: int, last: int) -> None:
+    """Start fetching the memory that the next few dishes will need."""
+    grams, far, near = seating.lookup.grams, Id(min(dish + 16, last)), Id(min(dish + 8, last))
     prefetch(seating.restaurants, grams[far].prefix)
+    prefetch(seating.dishes, grams[far].suffix)
+    prefetch(grams, grams[far].suffix)
     prefetch(seating.bins, seating.dishes[near].first_bin)
     prefetch(seating.bins, seating.dishes[grams[near].suffix].first_bin)
