@@ -50,7 +50,10 @@ def agreement(train: Path, *paths: Path) -> Rows:
 def decoding(test: Path, path: Path) -> Rows:
     """By total variation from a very wide beam, on every tenth line."""
     model, lines = jaxlm.load(path), [line.split() for line in test.read_text(encoding="utf-8").splitlines()]
-    rate, beams = sum(map(len, lines)) / command("decode", path, test).seconds, (DECODING_BEAM, _WIDE_BEAM)
+    rate, beams = (
+        sum(map(len, lines)) / command("decode", path, test, repeats=3).seconds,
+        (DECODING_BEAM, _WIDE_BEAM),
+    )
     classes, listed, whole = Classes(model.samples[1::2]), [], []
     for line in lines[::10]:
         for one, other in zip(*(model.decode(line, top=10, beam=beam) for beam in beams), strict=True):
