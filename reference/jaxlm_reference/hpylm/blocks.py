@@ -53,10 +53,13 @@ def cut_vocabulary(frequency: Array) -> tuple[Array, Array]:
     """The words part by part, and `first_word`. Parts have about as many tokens each, and none has none."""
     parts = 2 ** int(np.searchsorted(_TOKENS_FOR_MORE_PARTS, frequency.sum(), "right"))
     ranked = np.argsort(-frequency, kind="stable")
-    words = np.concatenate([ranked[part::parts] for part in range(parts)])  # each has common and rare ones
-    reached = np.cumsum(frequency[words])
-    cuts = np.unique(np.searchsorted(reached, reached[-1] * np.arange(1, parts) // parts, "right"))
-    return words, np.concatenate([[0], cuts[cuts > 0], [len(words)]])
+    dealt = np.concatenate([ranked[part::parts] for part in range(parts)])  # common and rare ones in turn
+    part, rarest = np.empty(len(ranked), np.int64), ranked[len(ranked) // 2 + 1 :]
+    part[dealt] = (np.cumsum(frequency[dealt]) - frequency[dealt] / 2) * parts // (frequency.sum() + 1)
+    part[rarest] = np.arange(len(rarest)) % parts  # they keep two threads' busiest words apart in memory
+    part[np.bincount(part, frequency)[part] == 0] = part[ranked[0]]
+    sizes = np.bincount(part)
+    return ranked[np.argsort(part[ranked], kind="stable")], np.append(0, np.cumsum(sizes[sizes > 0]))
 
 
 def blocks_of(grams: Array, levels: Array, occurrences: Array, first_word: Array) -> Blocks:
